@@ -1,0 +1,60 @@
+package differential
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"quorate/tests/compat/cluster/clustertest"
+)
+
+const (
+	defaultSeed     = 1
+	defaultRequests = 20_000
+	episodeLength   = 500
+	shrinkBudget    = 90 * time.Second
+)
+
+func TestQuorateAnswersAsEtcdDoes(t *testing.T) {
+	programs := clustertest.Programs(t)
+	m := match{reference: programs.Etcd, candidate: programs.Quorate}
+	seed := numberFromEnvironment(t, "COMPAT_SEED", defaultSeed)
+	requests := int(numberFromEnvironment(t, "COMPAT_REQUESTS", defaultRequests))
+
+	var failed atomic.Bool
+	for index := range (requests + episodeLength - 1) / episodeLength {
+		t.Run(fmt.Sprintf("episode_%04d", index), func(t *testing.T) {
+			t.Parallel()
+			if failed.Load() {
+				t.Skip("another episode has already failed")
+			}
+			found, err := m.play(t.Context(), generateEpisode(seed, index, episodeLength))
+			if err == nil && found == nil {
+				return
+			}
+			failed.Store(true)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Errorf("Seed %d differs at step %d. Replay it with:\n  COMPAT_REQUESTS=%d tests/compat/run --seed %d -run %s\n%s\n%v",
+				seed, len(found.episode.steps), requests, seed, t.Name(), found.transcript[len(found.transcript)-1], found.difference)
+			t.Logf("Shrunk to %v", m.shrink(t.Context(), found, shrinkBudget))
+		})
+	}
+}
+
+func numberFromEnvironment(t *testing.T, name string, fallback uint64) uint64 {
+	t.Helper()
+	text := os.Getenv(name)
+	if text == "" {
+		return fallback
+	}
+	number, err := strconv.ParseUint(text, 10, 64)
+	if err != nil {
+		t.Fatalf("%s: %v", name, err)
+	}
+	return number
+}

@@ -1,0 +1,198 @@
+package differential
+
+// This file holds every place where Quorate is allowed to differ from etcd 3.7.1, each under a
+// name and with its reason. What varies between two runs of etcd is in normalize.go instead.
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	"google.golang.org/protobuf/proto"
+)
+
+// Exception "deep nesting": Quorate bounds its recursion, where etcd's only bound is
+// --max-txn-ops. No generated txn has more levels than this.
+const maxTxnDepth = 40
+
+// Exception "dropped progress request": etcd ignores a progress request while any watcher on the
+// stream is behind, compacted or yet to start. Quorate answers once the live ones have caught up.
+// So etcd is asked again until it answers, and Quorate only once.
+func (d *side) dropsProgressRequests() bool { return d.isEtcd }
+
+// Exception "unfragmented backlog": etcd does not fragment events that were ready before it had
+// sent the watch's creation reply.
+func (d *side) maySkipFragmenting() bool { return d.isEtcd }
+
+// Exception "leaked prev_kv": etcd's watchers share event objects, so one that did not ask for
+// prev_kv gets it when another did.
+func (d *side) removeLeakedPrevKV(watch *pb.WatchCreateRequest, events []*mvccpb.Event) {
+	if d.isEtcd && !watch.PrevKv {
+		for _, event := range events {
+			event.PrevKv = nil
+		}
+	}
+}
+
+// sidestepEtcdBugs returns the request to send to etcd, and a repair for its reply.
+func sidestepEtcdBugs(request proto.Message) (proto.Message, func(reply proto.Message)) {
+	sent := proto.Clone(request)
+	switch sent := sent.(type) {
+	case *pb.RangeRequest:
+		askForWholeSort(sent)
+	case *pb.TxnRequest:
+		for _, op := range allOps(sent) {
+			askForWholeSort(op.GetRequestRange())
+		}
+	}
+	return sent, func(reply proto.Message) {
+		switch reply := reply.(type) {
+		case *pb.RangeResponse:
+			finishSort(request.(*pb.RangeRequest), reply)
+		case *pb.TxnResponse:
+			for _, op := range executedOps(request.(*pb.TxnRequest), reply) {
+				finishSort(op.request.GetRequestRange(), op.reply.GetResponseRange())
+			}
+		case *pb.StatusResponse:
+			settleStorageVersion(reply)
+		}
+	}
+}
+
+// Exception "late storage version": a new etcd member reports an old storage version, or none,
+// until a periodic task has upgraded its schema. Quorate reports the final one from the start.
+func settleStorageVersion(status *pb.StatusResponse) { status.StorageVersion = "3.7.0" }
+
+// Exception "limit before sort": given a sort target but no order, etcd sorts ascending, but only
+// after it has applied the limit.
+//
+// Exception "unstable ties": past 12 items etcd's sort shuffles ties, which also decides who makes
+// the limit. Quorate keeps ties in key order.
+//
+// For both, etcd is asked for the whole sorted range, and finishSort does the rest.
+func askForWholeSort(r *pb.RangeRequest) {
+	if r.GetSortTarget() == pb.RangeRequest_KEY {
+		return
+	}
+	r.Limit = 0
+	if r.SortTarget == pb.RangeRequest_VALUE {
+		r.KeysOnly = false // Ties cannot be seen without the values.
+	}
+}
+
+func finishSort(r *pb.RangeRequest, reply *pb.RangeResponse) {
+	if r.GetSortTarget() == pb.RangeRequest_KEY {
+		return
+	}
+	for rest := reply.Kvs; len(rest) > 0; {
+		ties := 1
+		for ties < len(rest) && tied(r.SortTarget, rest[0], rest[ties]) {
+			ties++
+		}
+		slices.SortFunc(rest[:ties], func(a, b *mvccpb.KeyValue) int { return bytes.Compare(a.Key, b.Key) })
+		rest = rest[ties:]
+	}
+	if 0 < r.Limit && r.Limit < int64(len(reply.Kvs)) {
+		reply.Kvs, reply.More = reply.Kvs[:r.Limit], true
+	}
+	if r.KeysOnly {
+		for _, kv := range reply.Kvs {
+			kv.Value = nil
+		}
+	}
+}
+
+func tied(target pb.RangeRequest_SortTarget, a, b *mvccpb.KeyValue) bool {
+	switch target {
+	case pb.RangeRequest_VERSION:
+		return a.Version == b.Version
+	case pb.RangeRequest_CREATE:
+		return a.CreateRevision == b.CreateRevision
+	case pb.RangeRequest_MOD:
+		return a.ModRevision == b.ModRevision
+	default:
+		return bytes.Equal(a.Value, b.Value)
+	}
+}
+
+// hazards are the facts about an episode's past that make some requests unfit to compare.
+type hazards struct {
+	// doubleWrites are the revisions that both put and deleted one key.
+	doubleWrites     []int64
+	compactedLazily  bool
+	cachedHashOfZero bool
+}
+
+// avoid changes a call, for both sides, so that it misses etcd's bugs, or returns false to skip it.
+func (h *hazards) avoid(c call, revision int64) bool {
+	switch request := c.request.(type) {
+	case *pb.RangeRequest:
+		// Exception "sorted stream": RangeStream refuses a sort, but lets a target without an
+		// order through. etcd then sorts each chunk and resumes after whichever key came last,
+		// which repeats keys and may never end.
+		if c.streamed && request.SortOrder == pb.RangeRequest_NONE {
+			request.SortTarget = pb.RangeRequest_KEY
+		}
+	case *pb.TxnRequest:
+		neverReuseDeletedKey(request)
+	case *pb.CompactionRequest:
+		// Exception "double write": etcd's duplicate check misses a put that overlaps an
+		// open-ended delete or a later sibling's nested delete, and Quorate accepts the same.
+		// Compacting exactly there, etcd loses the put; hashing there, it skips it.
+		return !slices.Contains(h.doubleWrites, request.Revision)
+	case *pb.HashKVRequest:
+		// Exception "hash of revision zero": etcd caches each compaction's hash by revision, so
+		// after a compaction at 0 it answers "the latest" with the hash of an empty store.
+		if h.cachedHashOfZero && request.Revision == 0 {
+			request.Revision = revision
+		}
+		// Exception "hash after lazy compaction": the hash and the cache depend on how far the
+		// background work has got, and on whether the next compaction or a restart overtook it.
+		return !h.compactedLazily && !slices.Contains(h.doubleWrites, cmp.Or(request.Revision, revision))
+	}
+	return true
+}
+
+// Exception "reuse of a deleted key": etcd panics on ignore_value or ignore_lease for a key that
+// an open-ended delete has just removed in the same txn.
+func neverReuseDeletedKey(txn *pb.TxnRequest) {
+	var deletes []*pb.DeleteRangeRequest
+	for _, op := range allOps(txn) {
+		if del := op.GetRequestDeleteRange(); isOpenEnded(del.GetRangeEnd()) {
+			deletes = append(deletes, del)
+		}
+		if put := op.GetRequestPut(); put != nil && anyCovers(deletes, put.Key) {
+			put.IgnoreValue, put.IgnoreLease = false, false
+		}
+	}
+}
+
+// note learns from a request that the reference accepted.
+func (h *hazards) note(request, reply proto.Message) {
+	switch request := request.(type) {
+	case *pb.CompactionRequest:
+		h.compactedLazily = h.compactedLazily || !request.Physical
+		h.cachedHashOfZero = h.cachedHashOfZero || request.Revision == 0
+	case *pb.TxnRequest:
+		if reply := reply.(*pb.TxnResponse); writesKeyTwice(executedOps(request, reply)) {
+			h.doubleWrites = append(h.doubleWrites, reply.Header.Revision)
+		}
+	}
+}
+
+func (h *hazards) noteRestart() { h.cachedHashOfZero = false }
+
+func writesKeyTwice(ops []executedOp) bool {
+	var deletes []*pb.DeleteRangeRequest
+	for _, op := range ops {
+		if op.reply.GetResponseDeleteRange().GetDeleted() > 0 {
+			deletes = append(deletes, op.request.GetRequestDeleteRange())
+		}
+	}
+	return slices.ContainsFunc(ops, func(op executedOp) bool {
+		put := op.request.GetRequestPut()
+		return put != nil && anyCovers(deletes, put.Key)
+	})
+}
