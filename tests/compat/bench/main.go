@@ -1,0 +1,120 @@
+// Bench drives etcd and Quorate in turn with etcd's own load generator, and prints a table that
+// compares them. Run it through tests/bench/run, which builds what it needs.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"quorate/tests/compat/cluster"
+)
+
+// A bench is what all the measurements of one run share.
+type bench struct {
+	programs cluster.Programs
+	dir      string
+	rounds   int
+	scale    float64
+}
+
+func main() {
+	log.SetFlags(0)
+	var b bench
+	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many rounds")
+	flag.Float64Var(&b.scale, "scale", 1, "multiply each row's number of requests by this")
+	flag.StringVar(&b.dir, "dir", "", "keep data directories here, on a real disk (default: target/bench)")
+	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put' or '1 client'")
+	flag.Parse()
+	if flag.NArg() > 0 || b.rounds < 1 || b.scale <= 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	if err := b.run(*filter); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func (b bench) run(filter string) error {
+	selected, err := selectRows(filter)
+	if err != nil {
+		return err
+	}
+	if b.programs, err = cluster.FindPrograms(); err != nil {
+		return err
+	}
+	if err := prepareDir(b.dir); err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	var results []result
+	for _, r := range selected {
+		result, err := b.compare(ctx, r)
+		if err != nil {
+			return fmt.Errorf("%s: %w", r.name, err)
+		}
+		results = append(results, result)
+	}
+	printTable(os.Stdout, results, b.rounds)
+	return nil
+}
+
+func (b bench) compare(ctx context.Context, r row) (result, error) {
+	r.requests = max(minRequests, int(float64(r.requests)*b.scale))
+	res := result{row: r.name}
+	servers := []struct {
+		name, program string
+		rounds        *[]measurement
+	}{{"etcd", b.programs.Etcd, &res.etcd}, {"Quorate", b.programs.Quorate, &res.quorate}}
+
+	for round := range b.rounds {
+		for _, server := range servers {
+			m, err := b.measure(ctx, server.program, r)
+			if err != nil {
+				return res, fmt.Errorf("%s: %w", server.name, err)
+			}
+			log.Printf("%s, round %d, %s: %v", r.name, round+1, server.name, m)
+			*server.rounds = append(*server.rounds, m)
+		}
+		// Taking turns to go first spreads any drift in the machine's speed over both.
+		slices.Reverse(servers)
+	}
+	return res, nil
+}
+
+func selectRows(filter string) ([]row, error) {
+	pattern, err := regexp.Compile(filter)
+	if err != nil {
+		return nil, err
+	}
+	selected := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !pattern.MatchString(r.name) })
+	if len(selected) == 0 {
+		return nil, errors.New("no row matches --rows")
+	}
+	return selected, nil
+}
+
+func prepareDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(dir, &fs); err != nil {
+		return err
+	}
+	if fs.Type == unix.TMPFS_MAGIC {
+		return fmt.Errorf("%s is in memory, where fsync costs nothing; pass --dir", dir)
+	}
+	return nil
+}

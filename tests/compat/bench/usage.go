@@ -1,0 +1,54 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"quorate/tests/compat/cluster"
+)
+
+// usage is what a cluster's processes have consumed since they started.
+type usage struct {
+	cpu           time.Duration
+	peakKibibytes int
+}
+
+func usageOf(c *cluster.Cluster) (usage, error) {
+	var total usage
+	for _, m := range c.Members {
+		cpu, err := cpuTime(m.PID())
+		if err != nil {
+			return total, fmt.Errorf("CPU time of %s: %w", m.Name, err)
+		}
+		peak, err := peakKibibytes(m.PID())
+		if err != nil {
+			return total, fmt.Errorf("peak memory of %s: %w", m.Name, err)
+		}
+		total.cpu += cpu
+		total.peakKibibytes += peak
+	}
+	return total, nil
+}
+
+// cpuTime reads the process's CPU clock, since /proc counts only in hundredths of a second.
+func cpuTime(pid int) (time.Duration, error) {
+	// This is how clock_getcpuclockid(3) makes the clock's id on Linux.
+	const schedulerClock = 2
+	var now unix.Timespec
+	err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &now)
+	return time.Duration(now.Nano()), err
+}
+
+func peakKibibytes(pid int) (peak int, err error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	_, err = fmt.Sscan(rest, &peak)
+	return peak, err
+}
