@@ -1,0 +1,93 @@
+//! What the applier and the store receive, and what a command's proposer gets back.
+
+use bytes::Bytes;
+use quorate_proto::etcdserverpb as pb;
+use quorate_proto::quorate::{Cluster, LeaseCheckpoints};
+
+use crate::consensus::Waiter;
+use crate::snapshot::StagedSnapshot;
+use crate::{Error, LogIndex, Reply, Revision, Term, TraceContext};
+
+/// How many bytes of committed entries may be on their way to the store at once.
+pub const APPLY_WINDOW_BYTES: usize = 8 << 20;
+
+/// From the raft node to the applier, in log order.
+pub enum Committed {
+    Entries(Vec<CommittedEntry>),
+    Snapshot(StagedSnapshot),
+}
+
+pub struct CommittedEntry {
+    pub index: LogIndex,
+    pub term: Term,
+    /// An encoded `EntryHeader`.
+    pub header: Bytes,
+    /// An encoded `Command`.
+    pub command: Bytes,
+    /// Present only on the member that proposed the entry.
+    pub waiter: Option<Waiter>,
+}
+
+impl CommittedEntry {
+    /// What the entry takes of [`APPLY_WINDOW_BYTES`].
+    pub fn weight(header: &[u8], command: &[u8]) -> usize {
+        header.len() + command.len() + 128
+    }
+}
+
+/// From the applier to the store, in log order.
+pub enum Run {
+    Steps(Vec<Step>),
+    Snapshot(StagedSnapshot),
+}
+
+/// One log entry, decoded and checked.
+pub struct Step {
+    pub index: LogIndex,
+    pub term: Term,
+    pub weight: usize,
+    pub trace: TraceContext,
+    pub action: Action,
+    pub waiter: Option<Waiter>,
+}
+
+pub enum Action {
+    Put(pb::PutRequest),
+    DeleteRange(pb::DeleteRangeRequest),
+    Txn(pb::TxnRequest),
+    Compact(Revision),
+    LeaseGrant(pb::LeaseGrantRequest),
+    LeaseRevoke(pb::LeaseRevokeRequest),
+    LeaseCheckpoints(LeaseCheckpoints),
+    /// The applier changed its own state, which the store commits with the entry's index.
+    Record(Cluster, Outcome),
+    /// The applier settled the entry, and nothing changes.
+    Settled(Result<Outcome, Error>),
+}
+
+/// A command's result. Its header holds only the revision.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Put(pb::PutResponse),
+    DeleteRange(pb::DeleteRangeResponse),
+    Txn(pb::TxnResponse),
+    Alarms(Vec<pb::AlarmMember>),
+    /// The command has nothing to report but the store's revision.
+    At(Revision),
+    Nothing,
+}
+
+/// Asks the store to answer once all that compaction at this revision discards is off the disk.
+pub struct AwaitCompaction {
+    pub revision: Revision,
+    pub reply: Reply<()>,
+}
+
+/// What readers can see.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StoreStatus {
+    pub applied: LogIndex,
+    pub revision: Revision,
+}
+
+one_way!(Committed, Run, AwaitCompaction);

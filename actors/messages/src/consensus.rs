@@ -1,0 +1,81 @@
+//! What the raft node receives, and the status that it publishes.
+
+use bytes::Bytes;
+use quorate_proto::quorate::peer_message;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::apply::Outcome;
+use crate::snapshot::StagedSnapshot;
+use crate::{Envelope, LogIndex, MemberId, Reply, Term};
+
+/// Asks for a command to be replicated and applied, at most once.
+pub struct Propose {
+    /// An encoded `Command`.
+    pub command: Bytes,
+    /// For a decision that only a leader may take: it is appended while this member leads in
+    /// this term, or not at all.
+    pub only_in: Option<Term>,
+    pub waiter: Waiter,
+}
+
+/// Whoever waits for a proposal's outcome.
+pub struct Waiter {
+    pub envelope: Envelope,
+    pub reply: Reply<Outcome>,
+    /// The proposal's share of the memory for writes in flight. Mailboxes have no bound of their
+    /// own, so this is what keeps them short.
+    pub permit: Option<OwnedSemaphorePermit>,
+}
+
+/// Asks for an index that covers every write acknowledged before this message was sent.
+pub struct ReadBarrier {
+    pub envelope: Envelope,
+    pub reply: Reply<LogIndex>,
+}
+
+pub enum PeerEvent {
+    Received {
+        from: MemberId,
+        messages: Vec<peer_message::Kind>,
+        /// The messages' share of the memory for input from that peer.
+        permit: Option<OwnedSemaphorePermit>,
+    },
+    /// Messages to this peer were dropped.
+    Unreachable(MemberId),
+    SnapshotSent {
+        to: MemberId,
+        delivered: bool,
+    },
+    SnapshotReceived {
+        from: MemberId,
+        term: Term,
+        snapshot: StagedSnapshot,
+    },
+}
+
+/// How far the store has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StoreProgress {
+    /// Makes room for more committed entries. Sent now and then, not for every run.
+    Applied(LogIndex),
+    /// The database holds this entry durably, so the log need not.
+    Flushed(LogIndex),
+    /// The snapshot that the raft node accepted is now the database.
+    Installed(LogIndex),
+}
+
+/// Passes leadership on, if this member has it, and stops it from seeking it again.
+pub struct HandOver(pub Reply<()>);
+
+/// Asks an actor to bring its state to the disk, as its last act.
+pub struct Close(pub Reply<()>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RaftStatus {
+    pub leader: Option<MemberId>,
+    pub term: Term,
+    /// Kept current without waking those who wait for a change of leader.
+    pub committed: LogIndex,
+}
+
+one_way!(Propose, ReadBarrier, PeerEvent, StoreProgress, HandOver, Close);

@@ -1,0 +1,69 @@
+//! Why a request fails, with etcd's gRPC code and text. Clients match on both.
+
+use tonic::{Code, Status};
+
+macro_rules! errors {
+    ($($(#[$doc:meta])* $name:ident => $code:ident, $text:literal;)+) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+        pub enum Error {
+            $($(#[$doc])* #[error($text)] $name,)+
+        }
+
+        impl Error {
+            pub fn code(self) -> Code {
+                match self {
+                    $(Self::$name => Code::$code,)+
+                }
+            }
+
+            pub fn from_text(text: &str) -> Option<Self> {
+                match text {
+                    $($text => Some(Self::$name),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+errors! {
+    EmptyKey => InvalidArgument, "etcdserver: key is not provided";
+    KeyNotFound => InvalidArgument, "etcdserver: key not found";
+    ValueProvided => InvalidArgument, "etcdserver: value is provided";
+    LeaseProvided => InvalidArgument, "etcdserver: lease is provided";
+    TooManyOps => InvalidArgument, "etcdserver: too many operations in txn request";
+    NestedTooDeeply => InvalidArgument, "etcdserver: txn request is nested too deeply";
+    DuplicateKey => InvalidArgument, "etcdserver: duplicate key given in txn request";
+    InvalidSortOption => InvalidArgument, "etcdserver: invalid sort option";
+    InvalidAlarm => InvalidArgument, "etcdserver: invalid alarm action or type";
+    RequestTooLarge => InvalidArgument, "etcdserver: request is too large";
+    StreamSorted => Unimplemented, "RangeStream does not support custom sort orders";
+    StreamFiltered => Unimplemented, "RangeStream does not support revision filters";
+
+    Compacted => OutOfRange, "etcdserver: mvcc: required revision has been compacted";
+    FutureRevision => OutOfRange, "etcdserver: mvcc: required revision is a future revision";
+    NoSpace => ResourceExhausted, "etcdserver: mvcc: database space exceeded";
+    TooManyRequests => ResourceExhausted, "etcdserver: too many requests";
+    Corrupt => DataLoss, "etcdserver: corrupt cluster";
+
+    LeaseNotFound => NotFound, "etcdserver: requested lease not found";
+    LeaseExists => FailedPrecondition, "etcdserver: lease already exists";
+    LeaseTtlTooLarge => OutOfRange, "etcdserver: too large lease TTL";
+
+    NoLeader => Unavailable, "etcdserver: no leader";
+    NotLeader => FailedPrecondition, "etcdserver: not leader";
+    LeaderChanged => Unavailable, "etcdserver: leader changed";
+    Stopped => Unavailable, "etcdserver: server stopped";
+    /// A write that ends so may or may not have taken effect.
+    Timeout => Unavailable, "etcdserver: request timed out";
+    /// A write that ends so may or may not have taken effect.
+    TimeoutLeaderFailed => Unavailable,
+        "etcdserver: request timed out, possibly due to previous leader failure";
+    DeadlineExceeded => DeadlineExceeded, "context deadline exceeded";
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Self::new(error.code(), error.to_string())
+    }
+}

@@ -1,0 +1,87 @@
+//! Failures that a member never carries on from.
+
+use std::fmt::Display;
+
+use tokio::sync::watch;
+
+/// A failed disk, a bad checksum or a broken invariant, in words for the operator.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Fault(String);
+
+impl Fault {
+    pub fn new(reason: impl Display) -> Self {
+        Self(reason.to_string())
+    }
+}
+
+/// Stops the whole member. The first fault is the one reported.
+#[derive(Clone, Default)]
+pub struct Halt(watch::Sender<Option<Fault>>);
+
+impl Halt {
+    pub fn raise(&self, fault: Fault) {
+        self.0.send_modify(|first| {
+            first.get_or_insert(fault);
+        });
+    }
+
+    pub async fn raised(&self) -> Fault {
+        let mut faults = self.0.subscribe();
+        loop {
+            if let Some(fault) = faults.borrow_and_update().clone() {
+                return fault;
+            }
+            // `self` is a sender, so the channel stays open.
+            let _ = faults.changed().await;
+        }
+    }
+
+    pub fn lifeline(&self, actor: &'static str) -> Lifeline {
+        Lifeline { halt: self.clone(), actor }
+    }
+}
+
+/// Held by an actor. A panic kills only the actor that it strikes; dropping this stops the rest.
+pub struct Lifeline {
+    halt: Halt,
+    actor: &'static str,
+}
+
+impl Lifeline {
+    /// Stops the member, and the actor before it handles another message.
+    pub fn fail(&self, fault: Fault, ctx: &mut impl actix::ActorContext) {
+        self.halt.raise(fault);
+        ctx.stop();
+    }
+}
+
+impl Drop for Lifeline {
+    fn drop(&mut self) {
+        self.halt.raise(Fault::new(format_args!("the {} stopped unexpectedly", self.actor)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use actix::prelude::*;
+
+    use super::*;
+
+    struct Doomed(#[expect(dead_code, reason = "only dropped")] Lifeline);
+
+    impl Actor for Doomed {
+        type Context = Context<Self>;
+
+        fn started(&mut self, _: &mut Context<Self>) {
+            panic!("planted");
+        }
+    }
+
+    #[actix::test]
+    async fn a_panic_in_an_actor_halts_the_member() {
+        let halt = Halt::default();
+        let _address = Doomed(halt.lifeline("applier")).start();
+        assert_eq!(halt.raised().await, Fault::new("the applier stopped unexpectedly"));
+    }
+}

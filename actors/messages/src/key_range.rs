@@ -1,0 +1,57 @@
+//! The keys that a request names, decoded once from etcd's `key` and `range_end`.
+
+use bytes::Bytes;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeyRange {
+    Single(Bytes),
+    /// From `start` up to, but without, `end`. Empty unless `start < end`.
+    Between { start: Bytes, end: Bytes },
+    From(Bytes),
+}
+
+impl KeyRange {
+    pub fn new(key: &Bytes, range_end: &Bytes) -> Self {
+        match &range_end[..] {
+            [] => Self::Single(key.clone()),
+            [0] => Self::From(key.clone()),
+            _ => Self::Between { start: key.clone(), end: range_end.clone() },
+        }
+    }
+
+    pub fn start(&self) -> &Bytes {
+        match self {
+            Self::Single(start) | Self::Between { start, .. } | Self::From(start) => start,
+        }
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        match self {
+            Self::Single(only) => key == only,
+            Self::Between { start, end } => &start[..] <= key && key < &end[..],
+            Self::From(start) => &start[..] <= key,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Between { start, end } if start >= end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn members(key: &'static str, range_end: &'static str) -> Vec<&'static str> {
+        let range = KeyRange::new(&key.into(), &range_end.into());
+        ["a", "b", "b\0", "c", "z"].into_iter().filter(|k| range.contains(k.as_bytes())).collect()
+    }
+
+    #[test]
+    fn range_end_selects_one_key_an_interval_or_all_that_follow() {
+        assert_eq!(members("b", ""), ["b"]);
+        assert_eq!(members("b", "c"), ["b", "b\0"]);
+        assert_eq!(members("b", "\0"), ["b", "b\0", "c", "z"]);
+        assert!(members("c", "b").is_empty());
+    }
+}

@@ -1,0 +1,57 @@
+//! What the lessor receives.
+
+use std::time::Duration;
+
+use crate::{Envelope, LeaseId, Reply, Term};
+
+/// A lease as the store keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LeaseRecord {
+    pub id: LeaseId,
+    pub ttl: Duration,
+    /// How much of the TTL had passed at the last checkpoint.
+    pub spent: Duration,
+}
+
+/// From the store, before the changes are visible to anyone else.
+#[derive(Debug, PartialEq, Eq)]
+pub struct LeaseChanges {
+    pub changes: Vec<LeaseChange>,
+    /// The term of the last applied entry. Once it is the leader's own, the table is complete.
+    pub applied_term: Term,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum LeaseChange {
+    Granted(LeaseRecord),
+    Checkpointed(LeaseRecord),
+    Revoked(LeaseId),
+    /// The whole table, at start and after a snapshot.
+    Reset(Vec<LeaseRecord>),
+}
+
+/// From the raft node: the term in which this member leads, if it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leading(pub Option<Term>);
+
+/// To be sent after a read barrier, which proves that no other member has taken the leases over.
+pub struct LeaseRequest {
+    pub envelope: Envelope,
+    pub query: LeaseQuery,
+}
+
+pub enum LeaseQuery {
+    /// Starts the lease's time afresh, and answers with its TTL.
+    Renew(LeaseId, Reply<Duration>),
+    TimeToLive(LeaseId, Reply<TimeToLive>),
+    /// Every lease; on the leader, the first to expire comes first.
+    List(Reply<Vec<LeaseId>>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeToLive {
+    pub granted: Duration,
+    pub remaining: Duration,
+}
+
+one_way!(LeaseChanges, Leading, LeaseRequest);

@@ -1,0 +1,27 @@
+//! What the transport receives, and the calls that it hands to the leader's API.
+
+use quorate_proto::quorate::{leader_request, leader_response, peer_message};
+
+use crate::{Envelope, MemberId, Reply, Term};
+
+/// From the raft node. Delivery is not promised.
+#[derive(Debug)]
+pub enum ToPeer {
+    Messages { to: MemberId, messages: Vec<peer_message::Kind> },
+    /// Always answered by `PeerEvent::SnapshotSent`.
+    Snapshot { to: MemberId, term: Term },
+}
+
+/// A request that only the leader can answer. There is no way to send one without its envelope.
+pub struct LeaderCall {
+    pub envelope: Envelope,
+    pub request: leader_request::Kind,
+    pub reply: Reply<leader_response::Kind>,
+}
+
+pub struct ForwardCall {
+    pub to: MemberId,
+    pub call: LeaderCall,
+}
+
+one_way!(ToPeer, LeaderCall, ForwardCall);

@@ -1,0 +1,36 @@
+//! How a whole database passes from one member's store to another's. These methods may block.
+
+use quorate_proto::quorate::{Cluster, SnapshotPart};
+
+use crate::{Fault, LogIndex, Term};
+
+pub trait Snapshots: Send + Sync {
+    /// The store as it is now, unaffected by later writes.
+    fn export(&self) -> Result<Box<dyn SnapshotExport>, Fault>;
+
+    /// A new database beside the one in use. Dropping it, or what it turns into, removes it.
+    fn import(&self) -> Result<Box<dyn SnapshotImport>, Fault>;
+}
+
+pub trait SnapshotExport: Send {
+    fn next_part(&mut self) -> Result<SnapshotPart, Fault>;
+}
+
+pub trait SnapshotImport: Send {
+    fn add_part(&mut self, part: SnapshotPart) -> Result<(), Fault>;
+
+    fn finish(self: Box<Self>) -> Result<StagedSnapshot, Fault>;
+}
+
+/// A complete, durable database that is not in use yet.
+pub struct StagedSnapshot {
+    pub index: LogIndex,
+    pub term: Term,
+    pub cluster: Cluster,
+    pub database: Box<dyn Install>,
+}
+
+pub trait Install: Send {
+    /// Takes the place of the database in use, atomically and durably.
+    fn install(self: Box<Self>) -> Result<(), Fault>;
+}

@@ -1,0 +1,89 @@
+//! Compaction: an entry moves the compaction point at once, and a sweep then frees the rows.
+//!
+//! No read depends on how far the sweep has come, so each member sweeps at its own pace. Every
+//! version names the one that it replaced, so the sweep visits only what was written since the last
+//! compaction. What survives is what etcd keeps: each key's value at the compaction point, and the
+//! tombstones of that very revision, for a watch that starts there.
+
+use bytes::Bytes;
+use quorate_messages::{Error, Fault, Revision};
+use quorate_proto::quorate::Progress;
+
+use crate::Snapshot;
+use crate::database::Table;
+use crate::records::Position;
+
+/// One step of the sweep reads about this much, and then lets writes through.
+const SWEEP_ROWS: usize = 1000;
+const SWEEP_BYTES: usize = 4 << 20;
+
+/// The revision through which compaction has removed all that it should.
+pub fn swept_through(progress: &Progress) -> Revision {
+    Revision(progress.swept_revision).previous()
+}
+
+impl Snapshot {
+    pub(crate) fn compact(&mut self, revision: Revision) -> Result<(), Error> {
+        if revision <= self.compacted() {
+            return Err(Error::Compacted);
+        }
+        if revision > self.revision() {
+            return Err(Error::FutureRevision);
+        }
+        // What was spared for being at the old point has to be visited again.
+        let revisit = Position::start_of(self.compacted().max(Revision(0)));
+        self.move_sweep_to(self.sweep_position().min(revisit));
+        self.view_mut().progress.compacted = revision.0;
+        Ok(())
+    }
+
+    pub(crate) fn needs_sweeping(&self) -> bool {
+        swept_through(&self.view.progress) < self.compacted()
+    }
+
+    pub(crate) fn sweep_step(&mut self) -> Result<(), Fault> {
+        let compacted = self.compacted();
+        let mut resume_at = Position::start_of(compacted.next());
+        let (mut doomed, mut bytes) = (Vec::new(), 0);
+        let row_of = |position: Position| (Table::History, Bytes::from(position.encode().to_vec()));
+
+        for (count, version) in self.versions(self.sweep_position())?.enumerate() {
+            let version = version?;
+            let (position, previous) = (version.position, version.links.previous);
+            if position.revision > compacted {
+                break;
+            }
+            if count == SWEEP_ROWS || bytes >= SWEEP_BYTES {
+                resume_at = position;
+                break;
+            }
+            bytes += version.encoded().len();
+            if previous != Position::NONE && previous.revision < compacted {
+                doomed.push(row_of(previous));
+            }
+            if position.tombstone && position.revision < compacted {
+                doomed.push(row_of(position));
+                let key = version.fields().key;
+                if self.latest(key)? == position {
+                    doomed.push((Table::Index, Bytes::copy_from_slice(key)));
+                }
+            }
+        }
+
+        for (table, key) in doomed {
+            self.set(table, key, None);
+        }
+        self.move_sweep_to(resume_at);
+        Ok(())
+    }
+
+    fn sweep_position(&self) -> Position {
+        let Progress { swept_revision, swept_sub, .. } = self.view.progress;
+        Position { revision: Revision(swept_revision), sub: swept_sub as u32, tombstone: false }
+    }
+
+    fn move_sweep_to(&mut self, position: Position) {
+        let progress = &mut self.view_mut().progress;
+        (progress.swept_revision, progress.swept_sub) = (position.revision.0, position.sub.into());
+    }
+}

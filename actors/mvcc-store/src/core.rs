@@ -1,0 +1,278 @@
+//! The store as a state machine: runs go in, and [`Effects`] come out.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use quorate_messages::apply::{
+    APPLY_WINDOW_BYTES, AwaitCompaction, Outcome, Run, Step, StoreStatus,
+};
+use quorate_messages::consensus::{StoreProgress, Waiter};
+use quorate_messages::lease::{LeaseChange, LeaseChanges};
+use quorate_messages::snapshot::StagedSnapshot;
+use quorate_messages::watch::Advanced;
+use quorate_messages::{Error, Fault, LogIndex, Reply, Term};
+use quorate_proto::quorate::{Cluster, Progress};
+
+use crate::compaction::swept_through;
+use crate::database::DatabaseFiles;
+use crate::records::CLUSTER_KEY;
+use crate::view::View;
+use crate::write::Writer;
+use crate::{Failure, FlushJob, HashJob, KvHash, Reader, Snapshot};
+
+/// An overlay of this size is flushed without waiting for the timer.
+const FLUSH_BYTES: usize = 16 << 20;
+/// At this size, with the last flush still under way, applying waits for it.
+const OVERLAY_BYTES_MAX: usize = 64 << 20;
+/// As many as etcd remembers.
+const HASHES_KEPT: usize = 10;
+
+/// What the other actors start from.
+pub struct Recovered {
+    pub status: StoreStatus,
+    pub applied_term: Term,
+    pub cluster: Cluster,
+}
+
+/// To be carried out in the order of the fields, so that whoever gets an answer finds the hub, the
+/// lessor and the status already up to date.
+#[derive(Default)]
+pub struct Effects {
+    pub watch: Vec<Advanced>,
+    pub leases: Option<LeaseChanges>,
+    pub status: StoreStatus,
+    pub answers: Vec<(Waiter, Result<Outcome, Error>)>,
+    pub progress: Vec<StoreProgress>,
+    pub flush: Option<FlushJob>,
+    pub hash: Option<HashJob>,
+    /// Call [`Core::sweep`] soon.
+    pub sweep: bool,
+}
+
+pub struct Core {
+    files: Arc<dyn DatabaseFiles>,
+    reader: Reader,
+    queue: VecDeque<Run>,
+    lease_changes: Vec<LeaseChange>,
+    /// The applied term that the lessor last heard of.
+    announced_term: Term,
+    unreported_bytes: usize,
+    progress_reports: Vec<StoreProgress>,
+
+    /// What the database holds, and what it will hold after the flush that is under way.
+    durable: Progress,
+    flushing: Option<Progress>,
+    flush_wanted: bool,
+    sweep_wanted: bool,
+    hashing: bool,
+    compaction_waiters: Vec<AwaitCompaction>,
+    close: Option<Reply<()>>,
+}
+
+fn current(files: &dyn DatabaseFiles) -> Result<Snapshot, Fault> {
+    Snapshot::load(files.current().ok_or_else(|| Fault::new("the database is missing"))?)
+}
+
+fn status(store: &Snapshot) -> StoreStatus {
+    StoreStatus { applied: store.applied(), revision: store.revision() }
+}
+
+impl Core {
+    pub fn open(files: Arc<dyn DatabaseFiles>) -> Result<(Self, Recovered), Fault> {
+        let store = current(&*files)?;
+        let recovered = Recovered {
+            status: status(&store),
+            applied_term: Term(store.view.progress.applied_term),
+            cluster: store.meta(CLUSTER_KEY)?,
+        };
+        let core = Self {
+            files,
+            reader: Reader::new(store.view.clone()),
+            queue: VecDeque::new(),
+            lease_changes: vec![LeaseChange::Reset(store.leases()?)],
+            announced_term: Term(0),
+            unreported_bytes: 0,
+            progress_reports: Vec::new(),
+            durable: store.view.progress,
+            flushing: None,
+            flush_wanted: false,
+            sweep_wanted: false,
+            hashing: false,
+            compaction_waiters: Vec::new(),
+            close: None,
+        };
+        Ok((core, recovered))
+    }
+
+    pub fn reader(&self) -> &Reader {
+        &self.reader
+    }
+
+    pub fn enqueue(&mut self, run: Run) {
+        self.queue.push_back(run);
+    }
+
+    pub fn await_compaction(&mut self, waiter: AwaitCompaction) {
+        self.compaction_waiters.push(waiter);
+    }
+
+    pub fn flush_soon(&mut self) {
+        self.flush_wanted = true;
+    }
+
+    pub fn sweep(&mut self) {
+        self.sweep_wanted = true;
+    }
+
+    /// Answers once all that has been applied is in the database.
+    pub fn close(&mut self, reply: Reply<()>) {
+        self.close = Some(reply);
+    }
+
+    /// The [`FlushJob`] has run.
+    pub fn flushed(&mut self) -> Result<(), Fault> {
+        self.durable = self.flushing.take().expect("a flush was under way");
+        self.progress_reports.push(StoreProgress::Flushed(LogIndex(self.durable.applied_index)));
+        self.change_view(|view| {
+            view.flushing = None;
+            view.generation += 1;
+        })
+    }
+
+    /// The [`HashJob`] has run.
+    pub fn hashed(&mut self, hash: KvHash) -> Result<(), Fault> {
+        self.hashing = false;
+        self.change_view(|view| {
+            let kept = &view.hashes[view.hashes.len().saturating_sub(HASHES_KEPT - 1)..];
+            view.hashes = [kept, &[hash]].concat().into();
+        })
+    }
+
+    fn change_view(&self, change: impl FnOnce(&mut View)) -> Result<(), Fault> {
+        let mut store = self.reader.snapshot()?;
+        change(store.view_mut());
+        self.reader.publish(store.view);
+        Ok(())
+    }
+
+    /// Does all the work that can be done now, and publishes one view for it.
+    pub fn advance(&mut self) -> Result<Effects, Fault> {
+        let mut effects = Effects::default();
+        let mut store = self.reader.snapshot()?;
+        let has_room = |store: &Snapshot| store.view.active.bytes() < OVERLAY_BYTES_MAX;
+
+        if has_room(&store) && std::mem::take(&mut self.sweep_wanted) && store.needs_sweeping() {
+            store.sweep_step()?;
+        }
+        while let Some(run) = self.queue.pop_front_if(|run| match run {
+            Run::Steps(_) => has_room(&store),
+            Run::Snapshot(_) => self.flushing.is_none(),
+        }) {
+            match run {
+                Run::Steps(steps) => self.apply(&mut store, steps, &mut effects)?,
+                Run::Snapshot(snapshot) => store = self.install(snapshot, &mut effects)?,
+            }
+        }
+        effects.flush = self.start_flush(&mut store);
+        self.reader.publish(store.view.clone());
+
+        self.answer_waiters(&store);
+        self.report(&store, &mut effects);
+        Ok(effects)
+    }
+
+    fn apply(
+        &mut self,
+        store: &mut Snapshot,
+        steps: Vec<Step>,
+        effects: &mut Effects,
+    ) -> Result<(), Fault> {
+        let mut changes = Vec::new();
+        for Step { index, term, weight, trace, action, waiter } in steps {
+            assert_eq!(index, store.applied().next(), "entries are applied once each, in order");
+            let _span = trace.span("store.apply");
+            let compacted = store.compacted();
+
+            let writer = Writer::new(store, &mut changes, &mut self.lease_changes, waiter.is_some());
+            let result = match writer.apply(action) {
+                Ok(outcome) => Ok(outcome),
+                Err(Failure::Refused(error)) => Err(error),
+                Err(Failure::Broken(fault)) => return Err(fault),
+            };
+            let progress = &mut store.view_mut().progress;
+            (progress.applied_index, progress.applied_term) = (index.0, term.0);
+            self.unreported_bytes += weight;
+
+            if store.compacted() != compacted && !std::mem::replace(&mut self.hashing, true) {
+                effects.hash = Some(HashJob { store: store.fork()?, compacted_before: compacted });
+            }
+            effects.answers.extend(waiter.map(|waiter| (waiter, result)));
+        }
+        if !changes.is_empty() {
+            effects.watch.push(Advanced::By(changes));
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, staged: StagedSnapshot, effects: &mut Effects) -> Result<Snapshot, Fault> {
+        staged.database.install()?;
+        let store = current(&*self.files)?;
+        tracing::info!(index = staged.index.0, revision = store.revision().0, "installed a snapshot");
+        self.reader.publish(store.view.clone());
+        self.durable = store.view.progress;
+        self.lease_changes = vec![LeaseChange::Reset(store.leases()?)];
+        self.progress_reports.push(StoreProgress::Installed(staged.index));
+        effects.watch.push(Advanced::To(store.revision()));
+        Ok(store)
+    }
+
+    fn start_flush(&mut self, store: &mut Snapshot) -> Option<FlushJob> {
+        let awaited = self.close.is_some()
+            || (!self.compaction_waiters.is_empty() && !store.needs_sweeping() && !self.hashing);
+        let due = self.flush_wanted || awaited || store.view.active.bytes() >= FLUSH_BYTES;
+        if !due || self.flushing.is_some() {
+            return None;
+        }
+        self.flush_wanted = false;
+        if store.view.progress == self.durable {
+            return None;
+        }
+        let view = store.view_mut();
+        view.record_progress();
+        let changes = std::mem::take(&mut view.active);
+        view.flushing = Some(changes.clone());
+        self.flushing = Some(view.progress);
+        Some(FlushJob { database: view.database.clone(), changes })
+    }
+
+    fn answer_waiters(&mut self, store: &Snapshot) {
+        let done = |waiter: &mut AwaitCompaction| {
+            let durable = self.durable.compacted >= waiter.revision.0
+                && swept_through(&self.durable) >= waiter.revision;
+            durable && !self.hashing
+        };
+        for waiter in self.compaction_waiters.extract_if(.., done) {
+            waiter.reply.send(Ok(()));
+        }
+        if let Some(reply) = self.close.take_if(|_| self.durable == store.view.progress) {
+            reply.send(Ok(()));
+        }
+    }
+
+    fn report(&mut self, store: &Snapshot, effects: &mut Effects) {
+        let applied_term = Term(store.view.progress.applied_term);
+        if !self.lease_changes.is_empty() || applied_term != self.announced_term {
+            self.announced_term = applied_term;
+            let changes = std::mem::take(&mut self.lease_changes);
+            effects.leases = Some(LeaseChanges { changes, applied_term });
+        }
+        // Each report wakes another thread, so it is sent only as often as the window needs it.
+        if self.unreported_bytes >= APPLY_WINDOW_BYTES / 4 {
+            self.unreported_bytes = 0;
+            self.progress_reports.push(StoreProgress::Applied(store.applied()));
+        }
+        effects.progress = std::mem::take(&mut self.progress_reports);
+        effects.status = status(store);
+        effects.sweep = store.needs_sweeping() && self.close.is_none();
+    }
+}

@@ -1,0 +1,86 @@
+//! [`DatabaseFiles`] in a directory: `db` is in use, and `staged-N` may take its place.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use quorate_messages::Fault;
+use quorate_messages::snapshot::Install;
+
+use super::lmdb::Lmdb;
+use super::{Database, DatabaseFiles};
+
+const CURRENT: &str = "db";
+const STAGED_PREFIX: &str = "staged-";
+
+type Current = Arc<Mutex<Option<Arc<dyn Database>>>>;
+
+pub struct LmdbFiles {
+    dir: PathBuf,
+    current: Current,
+    staged_count: AtomicU64,
+}
+
+fn fault(path: &Path, error: impl Display) -> Fault {
+    Fault::new(format_args!("cannot use {}: {error}", path.display()))
+}
+
+impl LmdbFiles {
+    /// Opens the database in `dir`, if there is one, and removes those that were never installed.
+    pub fn open(dir: &Path) -> Result<Self, Fault> {
+        for entry in fs::read_dir(dir).map_err(|error| fault(dir, error))? {
+            let entry = entry.map_err(|error| fault(dir, error))?;
+            if entry.file_name().to_string_lossy().starts_with(STAGED_PREFIX) {
+                fs::remove_file(entry.path()).map_err(|error| fault(&entry.path(), error))?;
+            }
+        }
+        let path = dir.join(CURRENT);
+        let mut current: Option<Arc<dyn Database>> = None;
+        if path.try_exists().map_err(|error| fault(&path, error))? {
+            current = Some(Arc::new(Lmdb::open(&path).map_err(|error| fault(&path, error))?));
+        }
+        let current = Arc::new(Mutex::new(current));
+        Ok(Self { dir: dir.to_owned(), current, staged_count: AtomicU64::new(0) })
+    }
+}
+
+impl DatabaseFiles for LmdbFiles {
+    fn current(&self) -> Option<Arc<dyn Database>> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn stage(&self) -> Result<(Arc<dyn Database>, Box<dyn Install>), Fault> {
+        let number = self.staged_count.fetch_add(1, Ordering::Relaxed);
+        let path = self.dir.join(format!("{STAGED_PREFIX}{number}"));
+        let database = Arc::new(Lmdb::open(&path).map_err(|error| fault(&path, error))?);
+        let (dir, current) = (self.dir.clone(), self.current.clone());
+        Ok((database.clone(), Box::new(Staged { dir, path, database, current })))
+    }
+}
+
+struct Staged {
+    dir: PathBuf,
+    path: PathBuf,
+    database: Arc<dyn Database>,
+    current: Current,
+}
+
+impl Install for Staged {
+    /// Readers of the old database keep its file, now nameless, until they finish.
+    fn install(self: Box<Self>) -> Result<(), Fault> {
+        fs::rename(&self.path, self.dir.join(CURRENT))
+            .and_then(|()| File::open(&self.dir)?.sync_all())
+            .map_err(|error| fault(&self.path, error))?;
+        *self.current.lock().unwrap_or_else(PoisonError::into_inner) = Some(self.database.clone());
+        Ok(())
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        // The name is gone if the file was installed. Otherwise the next start tries again.
+        let _ = fs::remove_file(&self.path);
+    }
+}

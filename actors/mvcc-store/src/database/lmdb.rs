@@ -1,0 +1,180 @@
+//! [`Database`] on one LMDB file.
+
+use std::fs;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use heed::{CommitOrAbort, Env, EnvFlags, EnvOpenOptions, RoTxn, WithoutTls};
+use quorate_messages::Fault;
+
+use super::chunks::{self, RawTable, TableWriter, Walk};
+use super::{Database, DatabaseSize, Mutation, Rows, Scan, Table};
+
+/// Address space, not memory. A full map would poison the transaction, so it is far past any quota.
+const MAP_BYTES: usize = 1 << 40;
+/// Each reading thread holds one slot, as does each snapshot on its way to a peer.
+const READER_SLOTS: u32 = 1024;
+
+type Tables = [RawTable; Table::ALL.len()];
+
+pub struct Lmdb {
+    env: Env<WithoutTls>,
+    tables: Tables,
+    size: Mutex<DatabaseSize>,
+}
+
+fn fault(error: heed::Error) -> Fault {
+    Fault::new(format_args!("the database failed: {error}"))
+}
+
+impl Lmdb {
+    /// Opens the file, or creates it. The caller holds the data directory's lock.
+    pub fn open(path: &Path) -> heed::Result<Self> {
+        let mut options = EnvOpenOptions::new().read_txn_without_tls();
+        options.map_size(MAP_BYTES).max_readers(READER_SLOTS).max_dbs(Table::ALL.len() as u32);
+        #[expect(unsafe_code, reason = "LMDB maps its file into memory")]
+        // SAFETY: NO_SUB_DIR only names the file. The data directory's lock keeps other processes
+        // from changing it under the map, and heed refuses a second open within this one.
+        let env = unsafe { options.flags(EnvFlags::NO_SUB_DIR).open(path)? };
+        // The reader table stays mapped. Without a name it can't be left behind by a rename, or be
+        // shared with the next database to take this path.
+        fs::remove_file(path.with_file_name(lock_name(path)))?;
+
+        let tables = env.create_databases_and_commit(env.write_txn()?, |opener, txn| {
+            let mut create = |table: Table| opener.create_database(txn, Some(table.name()));
+            let [meta, history, index, leases, lease_keys] = Table::ALL.map(&mut create);
+            let tables = [meta?, history?, index?, leases?, lease_keys?];
+            heed::Result::Ok(CommitOrAbort::<_, ()>::Commit(tables))
+        })?;
+        let database = Self { env, tables: tables.unwrap_commit(), size: Mutex::default() };
+        database.measure()?;
+        Ok(database)
+    }
+
+    fn measure(&self) -> heed::Result<()> {
+        let txn = self.env.read_txn()?;
+        let mut used_bytes = self.env.unnamed_database_stat().non_free_page_size() as u64;
+        for table in self.tables {
+            used_bytes += table.stat(&txn)?.non_free_page_size() as u64;
+        }
+        let size = DatabaseSize { file_bytes: self.env.real_disk_size()?, used_bytes };
+        *self.size.lock().unwrap_or_else(PoisonError::into_inner) = size;
+        Ok(())
+    }
+
+    fn write(&self, mutations: &mut dyn Iterator<Item = Mutation<'_>>) -> heed::Result<()> {
+        let mut txn = self.env.write_txn()?;
+        let writers = self.tables.iter().map(|table| TableWriter::new(*table, &txn));
+        let mut writers = writers.collect::<heed::Result<Vec<_>>>()?;
+        for Mutation { table, key, value } in mutations {
+            let writer = &mut writers[table as usize];
+            match value {
+                Some(value) => writer.put(&mut txn, key, &value)?,
+                None => writer.delete(&mut txn, key)?,
+            }
+        }
+        txn.commit()?;
+        self.measure()
+    }
+}
+
+fn lock_name(path: &Path) -> std::ffi::OsString {
+    let mut name = path.file_name().unwrap_or_default().to_owned();
+    name.push("-lock");
+    name
+}
+
+impl Database for Lmdb {
+    fn read(&self) -> Result<Box<dyn Rows>, Fault> {
+        let txn = self.env.clone().static_read_txn().map_err(fault)?;
+        Ok(Box::new(LmdbRows { txn, tables: self.tables }))
+    }
+
+    fn commit(&self, mutations: &mut dyn Iterator<Item = Mutation<'_>>) -> Result<(), Fault> {
+        self.write(mutations).map_err(fault)
+    }
+
+    fn size(&self) -> DatabaseSize {
+        *self.size.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct LmdbRows {
+    txn: RoTxn<'static, WithoutTls>,
+    tables: Tables,
+}
+
+impl Rows for LmdbRows {
+    fn generation(&self) -> u64 {
+        self.txn.id() as u64
+    }
+
+    fn get(&self, table: Table, key: &[u8]) -> Result<Option<&[u8]>, Fault> {
+        chunks::get(self.tables[table as usize], &self.txn, key).map_err(fault)
+    }
+
+    fn scan(&self, table: Table, from: &[u8]) -> Result<Scan<'_>, Fault> {
+        let mut walk = Walk::new(self.tables[table as usize], &self.txn, from).map_err(fault)?;
+        Ok(Box::new(std::iter::from_fn(move || walk.next_row().map_err(fault).transpose())))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// Keys that share long prefixes, with lengths on both sides of each chunk boundary.
+    fn awkward_key(rng: &mut StdRng) -> Vec<u8> {
+        let mut key = vec![b'p'; *[1, 479, 480, 481, 960, 961, 2500].choose(rng).unwrap()];
+        let last = key.len() - 1;
+        for at in [last, *[0, 479, 480, 959].choose(rng).unwrap().min(&last)] {
+            key[at] = *[0, b'p', 0xff].choose(rng).unwrap();
+        }
+        key
+    }
+
+    #[test]
+    fn keys_of_any_length_behave_as_in_a_sorted_map() {
+        let dir = tempfile::tempdir().unwrap();
+        let database = Lmdb::open(&dir.path().join("db")).unwrap();
+        let mut model = BTreeMap::new();
+        let mut rng = StdRng::seed_from_u64(1);
+        for round in 0..150u8 {
+            let changes: Vec<_> = (0..12)
+                .map(|_| (awkward_key(&mut rng), rng.random_bool(0.5).then(|| vec![round])))
+                .collect();
+            let mut mutations = changes.iter().map(|(key, value)| {
+                match value {
+                    Some(value) => model.insert(key.clone(), value.clone()),
+                    None => model.remove(key),
+                };
+                Mutation { table: Table::Index, key, value: value.clone() }
+            });
+            database.commit(&mut mutations).unwrap();
+
+            let (rows, from) = (database.read().unwrap(), awkward_key(&mut rng));
+            let scanned = rows.scan(Table::Index, &from).unwrap().map(Result::unwrap);
+            let scanned: Vec<_> = scanned.map(|(k, v)| (k.into_owned(), v.to_vec())).collect();
+            let expected = model.range(from.clone()..).map(|(k, v)| (k.clone(), v.clone()));
+            assert!(scanned == expected.collect::<Vec<_>>(), "round {round}");
+            assert_eq!(rows.get(Table::Index, &from).unwrap(), model.get(&from).map(Vec::as_slice));
+        }
+
+        let mut deletes = model.keys().map(|key| Mutation { table: Table::Index, key, value: None });
+        database.commit(&mut deletes).unwrap();
+        let txn = database.env.read_txn().unwrap();
+        assert_eq!(database.tables[Table::Index as usize].len(&txn).unwrap(), 0, "links remain");
+    }
+
+    #[test]
+    fn more_readers_than_lmdbs_default_can_be_open_at_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let database = Lmdb::open(&dir.path().join("db")).unwrap();
+        let readers: Result<Vec<_>, _> = (0..500).map(|_| database.read()).collect();
+        assert_eq!(readers.unwrap().len(), 500);
+    }
+}

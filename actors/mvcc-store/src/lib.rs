@@ -1,0 +1,44 @@
+//! The MVCC store owns the database: keys, their history, the lease table and the applier's record.
+//!
+//! It receives runs of log entries from the applier, and is the only writer. Changes go into an
+//! in-memory overlay, which the [`Flusher`] commits to the [`Database`] in large batches, each with
+//! the index of its last entry. After every run it publishes an immutable view, sends changes to
+//! the watch hub and the lessor, and answers the proposers. A [`Reader`] serves reads from the
+//! latest view on any thread.
+
+pub mod database;
+
+mod compaction;
+mod core;
+mod overlay;
+mod read;
+mod records;
+mod shell;
+mod transfer;
+mod view;
+mod workers;
+mod write;
+
+#[cfg(test)]
+mod tests;
+
+use quorate_messages::{Error, Fault};
+
+pub use crate::core::{Core, Effects, Recovered};
+pub use database::{Database, DatabaseFiles, LmdbFiles};
+pub use read::{KvHash, RangeChunk};
+pub use shell::{MvccStore, Outputs};
+pub use transfer::{StoreSnapshots, create};
+pub use view::{Reader, Snapshot};
+pub use workers::{FlushJob, Flusher, HashJob, Hasher};
+
+/// Why an operation on the store gave no result.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The request is at fault.
+    #[error(transparent)]
+    Refused(#[from] Error),
+    /// The database is at fault.
+    #[error(transparent)]
+    Broken(#[from] Fault),
+}

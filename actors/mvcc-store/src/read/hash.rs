@@ -1,0 +1,80 @@
+//! HashKV, equal to etcd's for the same history.
+//!
+//! etcd runs CRC-32C over the name of its key bucket, and then over each row's revision and
+//! encoded `KeyValue`. Rows after the compaction point all count. Of those at or before it, only
+//! the ones that still hold their key's value at the hashed revision do.
+
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use quorate_messages::{Fault, KeyRange, Revision};
+use quorate_proto::KeyValueFields;
+
+use super::Version;
+use crate::records::Position;
+use crate::{Failure, Snapshot};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KvHash {
+    pub hash: u32,
+    pub compacted: Revision,
+    pub revision: Revision,
+}
+
+impl Snapshot {
+    /// At a recent compaction's revision this is, as in etcd, the hash of what it compacted.
+    pub fn hash_kv(&self, requested: Revision) -> Result<KvHash, Failure> {
+        if let Some(hash) = self.view.hashes.iter().find(|hash| hash.revision == requested) {
+            return Ok(*hash);
+        }
+        let revision = if requested.0 < 0 { requested } else { self.readable(requested.0)? };
+        // With no key left, etcd skips nothing, and so counts all that compaction kept.
+        let live_at =
+            if revision.0 < 0 || self.has_keys(revision)? { revision } else { self.compacted() };
+        Ok(self.hash(self.compacted(), revision, live_at)?)
+    }
+
+    fn has_keys(&self, at: Revision) -> Result<bool, Fault> {
+        let mut found = false;
+        self.each_key(&KeyRange::From(Bytes::new()), at, |_, _| {
+            found = true;
+            Ok(ControlFlow::Break(()))
+        })?;
+        Ok(found)
+    }
+
+    pub(crate) fn hash(
+        &self,
+        compacted: Revision,
+        revision: Revision,
+        live_at: Revision,
+    ) -> Result<KvHash, Fault> {
+        let mut hash = crc32c::crc32c(b"key");
+        for version in self.versions(Position::NONE)? {
+            let version = version?;
+            let position = version.position;
+            if position.revision > revision {
+                break;
+            }
+            if position.revision > compacted
+                || self.as_of(self.latest(version.fields().key)?, live_at)? == Some(position)
+            {
+                hash = add_as_etcd_stores(hash, &version);
+            }
+        }
+        Ok(KvHash { hash, compacted, revision })
+    }
+}
+
+fn add_as_etcd_stores(hash: u32, version: &Version<'_>) -> u32 {
+    let Position { revision, sub, tombstone } = version.position;
+    let mut key = [b'_'; 17];
+    key[..8].copy_from_slice(&revision.0.to_be_bytes());
+    key[9..].copy_from_slice(&u64::from(sub).to_be_bytes());
+    let hash = crc32c::crc32c_append(hash, &key);
+    if !tombstone {
+        return crc32c::crc32c_append(hash, version.encoded());
+    }
+    let only_key = KeyValueFields { key: version.fields().key, ..Default::default() }.encode();
+    crc32c::crc32c_append(crc32c::crc32c_append(hash, b"t"), only_key.encoded())
+}

@@ -1,0 +1,13 @@
+//! Everything that a [`Snapshot`](crate::Snapshot) can answer.
+
+mod compare;
+mod hash;
+mod history;
+mod leases;
+mod range;
+mod versions;
+
+pub use compare::Plan;
+pub use hash::KvHash;
+pub use range::RangeChunk;
+pub use versions::Version;

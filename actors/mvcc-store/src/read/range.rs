@@ -1,0 +1,138 @@
+//! Range, with its filters, orders and limit.
+
+use std::cmp::Ordering;
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use quorate_messages::{Error, Fault, KeyRange, Revision};
+use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
+use quorate_proto::etcdserverpb::{RangeRequest, RangeResponse, ResponseHeader};
+use quorate_proto::{KeyValue, KeyValueFields};
+
+use super::Version;
+use crate::{Failure, Snapshot};
+
+/// A stretch of a range, in key order.
+pub struct RangeChunk {
+    pub kvs: Vec<KeyValue>,
+    /// The first key that did not fit.
+    pub next: Option<Bytes>,
+}
+
+impl Snapshot {
+    pub(crate) fn header(&self) -> Option<ResponseHeader> {
+        Some(ResponseHeader { revision: self.revision().0, ..Default::default() })
+    }
+
+    /// The revision that a request means: zero and below stand for the latest.
+    pub fn readable(&self, requested: i64) -> Result<Revision, Error> {
+        match Revision(requested) {
+            Revision(..=0) => Ok(self.revision()),
+            at if at > self.revision() => Err(Error::FutureRevision),
+            at if at < self.compacted() => Err(Error::Compacted),
+            at => Ok(at),
+        }
+    }
+
+    /// `count` is of all the keys in the range, whatever the filters and the limit leave out.
+    pub fn range(&self, request: &RangeRequest) -> Result<RangeResponse, Failure> {
+        let at = self.readable(request.revision)?;
+        let limit = usize::try_from(request.limit).ok().filter(|n| *n > 0).unwrap_or(usize::MAX);
+        let order = Order::of(request);
+        let wanted = match order {
+            _ if request.count_only => 0,
+            Some(_) => usize::MAX,
+            None => limit.saturating_add(1),
+        };
+
+        let (mut count, mut found) = (0, Vec::new());
+        self.each_key(&KeyRange::new(&request.key, &request.range_end), at, |_, position| {
+            count += 1;
+            if found.len() < wanted {
+                let version = self.version(position)?;
+                if passes_filters(request, &version) {
+                    found.push(version);
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        if let Some(order) = order {
+            found.sort_by(|a, b| order.compare(&a.fields(), &b.fields()));
+        }
+
+        Ok(RangeResponse {
+            header: self.header(),
+            more: found.len() > limit,
+            kvs: found.iter().take(limit).map(|version| present(request, version)).collect(),
+            count,
+        })
+    }
+
+    /// The start of a range without order or filters: `max_keys` keys, or about `max_bytes`.
+    pub fn range_chunk(
+        &self,
+        request: &RangeRequest,
+        max_keys: usize,
+        max_bytes: usize,
+    ) -> Result<RangeChunk, Failure> {
+        let at = self.readable(request.revision)?;
+        let (mut chunk, mut bytes) = (RangeChunk { kvs: Vec::new(), next: None }, 0);
+        let range = KeyRange::new(&request.key, &request.range_end);
+        self.each_key(&range, at, |key, position| -> Result<_, Fault> {
+            if chunk.kvs.len() == max_keys || bytes >= max_bytes {
+                chunk.next = Some(Bytes::copy_from_slice(key));
+                return Ok(ControlFlow::Break(()));
+            }
+            let kv = present(request, &self.version(position)?);
+            bytes += kv.encoded().len();
+            chunk.kvs.push(kv);
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(chunk)
+    }
+}
+
+fn passes_filters(request: &RangeRequest, version: &Version<'_>) -> bool {
+    let within = |revision: i64, min: i64, max: i64| {
+        (min == 0 || revision >= min) && (max == 0 || revision <= max)
+    };
+    let KeyValueFields { mod_revision, create_revision, .. } = version.fields();
+    within(mod_revision, request.min_mod_revision, request.max_mod_revision)
+        && within(create_revision, request.min_create_revision, request.max_create_revision)
+}
+
+fn present(request: &RangeRequest, version: &Version<'_>) -> KeyValue {
+    if !request.keys_only {
+        return version.key_value();
+    }
+    // etcd answers from its index, which lacks the lease, unless it needs the values to sort by.
+    let fields = version.fields();
+    let lease = if request.sort_target() == SortTarget::Value { fields.lease } else { 0 };
+    KeyValueFields { value: &[], lease, ..fields }.encode()
+}
+
+#[derive(Clone, Copy)]
+struct Order {
+    target: SortTarget,
+    descending: bool,
+}
+
+impl Order {
+    /// `None` for ascending keys, which is the order of the index.
+    fn of(request: &RangeRequest) -> Option<Self> {
+        let (target, descending) =
+            (request.sort_target(), request.sort_order() == SortOrder::Descend);
+        (target != SortTarget::Key || descending).then_some(Self { target, descending })
+    }
+
+    fn compare(self, a: &KeyValueFields<'_>, b: &KeyValueFields<'_>) -> Ordering {
+        let ascending = match self.target {
+            SortTarget::Key => a.key.cmp(b.key),
+            SortTarget::Version => a.version.cmp(&b.version),
+            SortTarget::Create => a.create_revision.cmp(&b.create_revision),
+            SortTarget::Mod => a.mod_revision.cmp(&b.mod_revision),
+            SortTarget::Value => a.value.cmp(b.value),
+        };
+        if self.descending { ascending.reverse() } else { ascending }
+    }
+}

@@ -1,0 +1,98 @@
+//! Finds the version that a key had at a revision.
+
+use std::ops::ControlFlow;
+
+use quorate_messages::{Fault, KeyRange, Revision};
+use quorate_proto::{KeyValue, KeyValueFields};
+
+use crate::database::Table;
+use crate::records::{self, Links, Position};
+use crate::view::{Snapshot, Value};
+
+/// One row of the history.
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub position: Position,
+    pub links: Links,
+    row: Value<'a>,
+}
+
+impl<'a> Version<'a> {
+    fn new(position: Position, row: Value<'a>) -> Result<Self, Fault> {
+        Ok(Self { position, links: Links::decode(&row)?, row })
+    }
+
+    pub fn encoded(&self) -> &'a [u8] {
+        &self.row.as_slice()[Links::BYTES..]
+    }
+
+    pub fn fields(&self) -> KeyValueFields<'a> {
+        KeyValueFields::parse(self.encoded())
+    }
+
+    pub fn key_value(&self) -> KeyValue {
+        KeyValue::from_encoded(self.row.to_bytes(Links::BYTES))
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn version(&self, position: Position) -> Result<Version<'_>, Fault> {
+        let row = self.get(Table::History, &position.encode())?;
+        Version::new(position, row.ok_or_else(|| records::damaged(Table::History, "is missing"))?)
+    }
+
+    /// The history from `from` on, oldest first.
+    pub(crate) fn versions(
+        &self,
+        from: Position,
+    ) -> Result<impl Iterator<Item = Result<Version<'_>, Fault>>, Fault> {
+        Ok(self.scan(Table::History, &from.encode())?.map(|row| {
+            let (key, value) = row?;
+            Version::new(Position::decode(Table::History, &key)?, value)
+        }))
+    }
+
+    /// The key's latest version, which may be a tombstone, or [`Position::NONE`].
+    pub(crate) fn latest(&self, key: &[u8]) -> Result<Position, Fault> {
+        let row = self.get(Table::Index, key)?;
+        row.map_or(Ok(Position::NONE), |row| Position::decode(Table::Index, &row))
+    }
+
+    /// Walks back from `position` to the value that its key had `at` an uncompacted revision.
+    pub(crate) fn as_of(
+        &self,
+        mut position: Position,
+        at: Revision,
+    ) -> Result<Option<Position>, Fault> {
+        while position.revision > at {
+            let Links { previous, shortcut, .. } = self.version(position)?.links;
+            position = if shortcut.revision > at { shortcut } else { previous };
+        }
+        Ok(position.holds_a_value().then_some(position))
+    }
+
+    /// Visits, in key order, the keys in `range` that had a value `at` a revision.
+    pub(crate) fn each_key(
+        &self,
+        range: &KeyRange,
+        at: Revision,
+        mut visit: impl FnMut(&[u8], Position) -> Result<ControlFlow<()>, Fault>,
+    ) -> Result<(), Fault> {
+        if let KeyRange::Single(key) = range {
+            let position = self.as_of(self.latest(key)?, at)?;
+            return position.map_or(Ok(()), |position| visit(key, position).map(drop));
+        }
+        for row in self.scan(Table::Index, range.start())? {
+            let (key, latest) = row?;
+            if !range.contains(&key) {
+                break;
+            }
+            if let Some(position) = self.as_of(Position::decode(Table::Index, &latest)?, at)?
+                && visit(&key, position)?.is_break()
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

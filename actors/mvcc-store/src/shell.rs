@@ -1,0 +1,167 @@
+//! Runs the [`Core`] as an actor.
+
+use std::time::Duration;
+
+use actix::prelude::*;
+use prometheus::IntGauge;
+use quorate_messages::apply::{AwaitCompaction, Run, StoreStatus};
+use quorate_messages::consensus::{Close, StoreProgress};
+use quorate_messages::lease::LeaseChanges;
+use quorate_messages::watch::Advanced;
+use quorate_messages::{Fault, Halt, Lifeline, Metrics};
+use tokio::sync::watch;
+
+use crate::{Core, Effects, FlushJob, HashJob};
+
+/// The log makes writes durable, so this only bounds how much of it a restart replays.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+const SWEEP_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Outputs {
+    pub watch_hub: Recipient<Advanced>,
+    pub lessor: Recipient<LeaseChanges>,
+    pub raft_node: Recipient<StoreProgress>,
+    pub flusher: Recipient<FlushJob>,
+    pub hasher: Recipient<HashJob>,
+    pub status: watch::Sender<StoreStatus>,
+}
+
+pub struct MvccStore {
+    core: Core,
+    outputs: Outputs,
+    sweep_armed: bool,
+    gauges: Gauges,
+    lifeline: Lifeline,
+}
+
+struct Gauges {
+    applied: IntGauge,
+    revision: IntGauge,
+    compacted: IntGauge,
+    keys: IntGauge,
+    file_bytes: IntGauge,
+    used_bytes: IntGauge,
+}
+
+impl MvccStore {
+    pub fn new(core: Core, outputs: Outputs, metrics: &Metrics, halt: &Halt) -> Self {
+        let gauges = Gauges {
+            applied: metrics.gauge("etcd_server_proposals_applied_total", "The applied index."),
+            revision: metrics.gauge("etcd_debugging_mvcc_current_revision", "The latest revision."),
+            compacted: metrics
+                .gauge("etcd_debugging_mvcc_compact_revision", "The last compaction's revision."),
+            keys: metrics.gauge("etcd_debugging_mvcc_keys_total", "Keys that have a value."),
+            file_bytes: metrics
+                .gauge("etcd_mvcc_db_total_size_in_bytes", "The size of the database file."),
+            used_bytes: metrics.gauge(
+                "etcd_mvcc_db_total_size_in_use_in_bytes",
+                "The part of the database file that holds data.",
+            ),
+        };
+        Self { core, outputs, sweep_armed: false, gauges, lifeline: halt.lifeline("MVCC store") }
+    }
+
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        match self.core.advance() {
+            Ok(effects) => self.carry_out(effects, ctx),
+            Err(fault) => self.lifeline.fail(fault, ctx),
+        }
+    }
+
+    fn carry_out(&mut self, effects: Effects, ctx: &mut Context<Self>) {
+        for advanced in effects.watch {
+            self.outputs.watch_hub.do_send(advanced);
+        }
+        if let Some(changes) = effects.leases {
+            self.outputs.lessor.do_send(changes);
+        }
+        self.measure();
+        self.outputs.status.send_replace(effects.status);
+        for (waiter, result) in effects.answers {
+            waiter.reply.send(result);
+        }
+        for progress in effects.progress {
+            self.outputs.raft_node.do_send(progress);
+        }
+        if let Some(job) = effects.flush {
+            self.when_done(self.outputs.flusher.send(job), ctx, |core, ()| core.flushed());
+        }
+        if let Some(job) = effects.hash {
+            self.when_done(self.outputs.hasher.send(job), ctx, Core::hashed);
+        }
+        if effects.sweep && !std::mem::replace(&mut self.sweep_armed, true) {
+            ctx.run_later(SWEEP_PAUSE, |store, ctx| {
+                store.sweep_armed = false;
+                store.core.sweep();
+                store.advance(ctx);
+            });
+        }
+    }
+
+    /// Goes on handling messages while a worker runs a job.
+    fn when_done<T: 'static>(
+        &self,
+        job: impl Future<Output = Result<Result<T, Fault>, MailboxError>> + 'static,
+        ctx: &mut Context<Self>,
+        tell: fn(&mut Core, T) -> Result<(), Fault>,
+    ) {
+        ctx.spawn(job.into_actor(self).map(move |result, store, ctx| {
+            let result = result.map_err(Fault::new).flatten();
+            match result.and_then(|value| tell(&mut store.core, value)) {
+                Ok(()) => store.advance(ctx),
+                Err(fault) => store.lifeline.fail(fault, ctx),
+            }
+        }));
+    }
+
+    fn flush_now_and_then(&mut self, ctx: &mut Context<Self>) {
+        self.core.flush_soon();
+        self.advance(ctx);
+        ctx.run_later(FLUSH_INTERVAL, Self::flush_now_and_then);
+    }
+
+    fn measure(&self) {
+        let (progress, size) = (self.core.reader().progress(), self.core.reader().size());
+        self.gauges.applied.set(progress.applied_index as i64);
+        self.gauges.revision.set(progress.revision);
+        self.gauges.compacted.set(progress.compacted);
+        self.gauges.keys.set(progress.live_keys as i64);
+        self.gauges.file_bytes.set(size.file_bytes as i64);
+        self.gauges.used_bytes.set(size.used_bytes as i64);
+    }
+}
+
+impl Actor for MvccStore {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.flush_now_and_then(ctx);
+    }
+}
+
+impl Handler<Run> for MvccStore {
+    type Result = ();
+
+    fn handle(&mut self, run: Run, ctx: &mut Context<Self>) {
+        self.core.enqueue(run);
+        self.advance(ctx);
+    }
+}
+
+impl Handler<AwaitCompaction> for MvccStore {
+    type Result = ();
+
+    fn handle(&mut self, waiter: AwaitCompaction, ctx: &mut Context<Self>) {
+        self.core.await_compaction(waiter);
+        self.advance(ctx);
+    }
+}
+
+impl Handler<Close> for MvccStore {
+    type Result = ();
+
+    fn handle(&mut self, Close(reply): Close, ctx: &mut Context<Self>) {
+        self.core.close(reply);
+        self.advance(ctx);
+    }
+}

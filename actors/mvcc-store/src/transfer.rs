@@ -1,0 +1,130 @@
+//! Whole databases: a member's first one, and those that pass between members as snapshots.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use quorate_messages::snapshot::{
+    Install, SnapshotExport, SnapshotImport, Snapshots, StagedSnapshot,
+};
+use quorate_messages::{Fault, Term};
+use quorate_proto::quorate::{Cluster, Progress, SnapshotPart, SnapshotRow};
+
+use crate::database::{Database, DatabaseFiles, Mutation, Table};
+use crate::overlay::Overlay;
+use crate::records::{self, CLUSTER_KEY, FORMAT_KEY, FORMAT_VERSION, PROGRESS_KEY};
+use crate::{Reader, Snapshot};
+
+const PART_BYTES: usize = 1 << 20;
+/// A received snapshot is committed in pieces of this size, which bounds the memory that it takes.
+const IMPORT_COMMIT_BYTES: usize = 32 << 20;
+
+/// Installs a new cluster's database. Every founding member makes the same one, and treats it as
+/// the log's first entry.
+pub fn create(files: &dyn DatabaseFiles, cluster: &Cluster) -> Result<(), Fault> {
+    let progress = Progress {
+        applied_index: 1,
+        applied_term: 1,
+        revision: 1,
+        compacted: -1,
+        ..Default::default()
+    };
+    let mut rows = Overlay::default();
+    for (key, value) in [
+        (FORMAT_KEY, FORMAT_VERSION.encode_to_vec()),
+        (PROGRESS_KEY, progress.encode_to_vec()),
+        (CLUSTER_KEY, cluster.encode_to_vec()),
+    ] {
+        rows.set(Table::Meta, key.into(), Some(value.into()));
+    }
+    let (database, staged) = files.stage()?;
+    database.commit(&mut rows.mutations())?;
+    staged.install()
+}
+
+pub struct StoreSnapshots {
+    pub reader: Reader,
+    pub files: Arc<dyn DatabaseFiles>,
+}
+
+impl Snapshots for StoreSnapshots {
+    fn export(&self) -> Result<Box<dyn SnapshotExport>, Fault> {
+        let mut snapshot = self.reader.snapshot()?;
+        snapshot.view_mut().record_progress();
+        Ok(Box::new(Export { snapshot, table: 0, from: Vec::new() }))
+    }
+
+    fn import(&self) -> Result<Box<dyn SnapshotImport>, Fault> {
+        let (database, staged) = self.files.stage()?;
+        Ok(Box::new(Import { database, staged, rows: Vec::new(), bytes: 0 }))
+    }
+}
+
+struct Export {
+    snapshot: Snapshot,
+    table: usize,
+    from: Vec<u8>,
+}
+
+impl SnapshotExport for Export {
+    fn next_part(&mut self) -> Result<SnapshotPart, Fault> {
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while let Some(&table) = Table::ALL.get(self.table) {
+            for row in self.snapshot.scan(table, &std::mem::take(&mut self.from))? {
+                let (key, value) = row?;
+                if bytes >= PART_BYTES {
+                    self.from = key.into_owned();
+                    return Ok(SnapshotPart { rows, last: false });
+                }
+                bytes += key.len() + value.len();
+                let key = Bytes::copy_from_slice(&key);
+                rows.push(SnapshotRow { table: table as u32, key, value: value.to_bytes(0) });
+            }
+            self.table += 1;
+        }
+        Ok(SnapshotPart { rows, last: true })
+    }
+}
+
+struct Import {
+    database: Arc<dyn Database>,
+    staged: Box<dyn Install>,
+    rows: Vec<(Table, SnapshotRow)>,
+    bytes: usize,
+}
+
+impl Import {
+    fn commit(&mut self) -> Result<(), Fault> {
+        self.database.commit(&mut self.rows.iter().map(|(table, row)| Mutation {
+            table: *table,
+            key: &row.key,
+            value: Some(records::seal(*table, &row.key, &row.value)),
+        }))?;
+        self.rows.clear();
+        self.bytes = 0;
+        Ok(())
+    }
+}
+
+impl SnapshotImport for Import {
+    fn add_part(&mut self, part: SnapshotPart) -> Result<(), Fault> {
+        for row in part.rows {
+            let table = Table::ALL.get(row.table as usize).filter(|_| !row.key.is_empty());
+            let table = table.ok_or_else(|| Fault::new("the snapshot holds an invalid row"))?;
+            self.bytes += row.key.len() + row.value.len() + size_of::<SnapshotRow>();
+            self.rows.push((*table, row));
+        }
+        if self.bytes >= IMPORT_COMMIT_BYTES { self.commit() } else { Ok(()) }
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<StagedSnapshot, Fault> {
+        self.commit()?;
+        let snapshot = Snapshot::load(self.database)?;
+        Ok(StagedSnapshot {
+            index: snapshot.applied(),
+            term: Term(snapshot.view.progress.applied_term),
+            cluster: snapshot.meta(CLUSTER_KEY)?,
+            database: self.staged,
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! The store at one applied index: two overlays on top of the database.
+//!
+//! A published [`View`] holds no read transaction, so an idle one never makes the file grow. A
+//! [`Snapshot`] is a view together with a transaction that fits it, taken for one read.
+
+use std::borrow::Cow;
+use std::iter::Peekable;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use bytes::Bytes;
+use prost::Message;
+use quorate_messages::{Fault, LogIndex, Revision};
+use quorate_proto::quorate::Progress;
+
+use crate::database::{Database, DatabaseSize, Rows, Scan, Table};
+use crate::overlay::Overlay;
+use crate::read::KvHash;
+use crate::records::{self, FORMAT_KEY, FORMAT_VERSION, PROGRESS_KEY};
+
+#[derive(Clone)]
+pub struct View {
+    pub database: Arc<dyn Database>,
+    /// The commit that the overlays stand on.
+    pub generation: u64,
+    /// On its way into the next commit.
+    pub flushing: Option<Overlay>,
+    pub active: Overlay,
+    pub progress: Progress,
+    /// The hashes taken at recent compactions.
+    pub hashes: Arc<[KvHash]>,
+}
+
+impl View {
+    /// Puts the progress among the rows, so that both are committed or copied together.
+    pub fn record_progress(&mut self) {
+        let progress = self.progress.encode_to_vec();
+        self.active.set(Table::Meta, PROGRESS_KEY.into(), Some(progress.into()));
+    }
+}
+
+/// Reads the store from any thread.
+#[derive(Clone)]
+pub struct Reader(Arc<ArcSwap<View>>);
+
+impl Reader {
+    pub(crate) fn new(view: Arc<View>) -> Self {
+        Self(Arc::new(ArcSwap::new(view)))
+    }
+
+    pub(crate) fn publish(&self, view: Arc<View>) {
+        self.0.store(view);
+    }
+
+    /// Hold it briefly: while it lives, the database cannot reuse the pages that it sees.
+    pub fn snapshot(&self) -> Result<Snapshot, Fault> {
+        loop {
+            let view = self.0.load_full();
+            let rows = view.database.read()?;
+            // A view is published before each flush begins, so a commit that this view does not
+            // know of means that there is a newer view.
+            if rows.generation() <= view.generation + u64::from(view.flushing.is_some()) {
+                return Ok(Snapshot { view, rows });
+            }
+        }
+    }
+
+    pub fn size(&self) -> DatabaseSize {
+        self.0.load().database.size()
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        self.0.load().progress
+    }
+}
+
+/// A row's value, from an overlay or from the database.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Shared(&'a Bytes),
+    Mapped(&'a [u8]),
+}
+
+impl<'a> Value<'a> {
+    pub fn as_slice(self) -> &'a [u8] {
+        match self {
+            Self::Shared(bytes) => bytes,
+            Self::Mapped(bytes) => bytes,
+        }
+    }
+
+    /// The bytes from `offset` on, copied only if they are in the database.
+    pub fn to_bytes(self, offset: usize) -> Bytes {
+        match self {
+            Self::Shared(bytes) => bytes.slice(offset..),
+            Self::Mapped(bytes) => Bytes::copy_from_slice(&bytes[offset..]),
+        }
+    }
+}
+
+impl Deref for Value<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.as_slice()
+    }
+}
+
+pub struct Snapshot {
+    pub(crate) view: Arc<View>,
+    rows: Box<dyn Rows>,
+}
+
+impl Snapshot {
+    /// The database alone, as a restart finds it.
+    pub(crate) fn load(database: Arc<dyn Database>) -> Result<Self, Fault> {
+        let rows = database.read()?;
+        let view = View {
+            database,
+            generation: rows.generation(),
+            flushing: None,
+            active: Overlay::default(),
+            progress: Progress::default(),
+            hashes: Arc::new([]),
+        };
+        let mut snapshot = Self { view: Arc::new(view), rows };
+        let format: u32 = snapshot.meta(FORMAT_KEY)?;
+        if format != FORMAT_VERSION {
+            return Err(Fault::new(format_args!(
+                "the database has format version {format}, and this release reads version \
+                 {FORMAT_VERSION}; run the release that wrote it, or a later one"
+            )));
+        }
+        snapshot.view_mut().progress = snapshot.meta(PROGRESS_KEY)?;
+        Ok(snapshot)
+    }
+
+    /// A second snapshot of the same view. Only the writer may take one, since only it knows
+    /// that no flush has begun since the view was made.
+    pub(crate) fn fork(&self) -> Result<Self, Fault> {
+        Ok(Self { view: self.view.clone(), rows: self.view.database.read()? })
+    }
+
+    pub fn revision(&self) -> Revision {
+        Revision(self.view.progress.revision)
+    }
+
+    /// The oldest revision that can be read, or -1 before the first compaction.
+    pub fn compacted(&self) -> Revision {
+        Revision(self.view.progress.compacted)
+    }
+
+    pub fn applied(&self) -> LogIndex {
+        LogIndex(self.view.progress.applied_index)
+    }
+
+    /// Changes made through this are private until the view is published.
+    pub(crate) fn view_mut(&mut self) -> &mut View {
+        Arc::make_mut(&mut self.view)
+    }
+
+    pub(crate) fn set(&mut self, table: Table, key: Bytes, value: Option<Bytes>) {
+        self.view_mut().active.set(table, key, value);
+    }
+
+    pub(crate) fn meta<M: Message + Default>(&self, key: &[u8]) -> Result<M, Fault> {
+        let row = self.get(Table::Meta, key)?;
+        let row = row.ok_or_else(|| records::damaged(Table::Meta, "is missing"))?;
+        M::decode(row.as_slice()).map_err(|_| records::damaged(Table::Meta, "cannot be decoded"))
+    }
+
+    fn overlays(&self) -> impl Iterator<Item = &Overlay> {
+        std::iter::once(&self.view.active).chain(&self.view.flushing)
+    }
+
+    pub(crate) fn get(&self, table: Table, key: &[u8]) -> Result<Option<Value<'_>>, Fault> {
+        if let Some(value) = self.overlays().find_map(|overlay| overlay.get(table, key)) {
+            return Ok(value.as_ref().map(Value::Shared));
+        }
+        let sealed = self.rows.get(table, key)?;
+        sealed.map(|sealed| records::unseal(table, key, sealed).map(Value::Mapped)).transpose()
+    }
+
+    /// The rows at and after `from`, in key order.
+    pub(crate) fn scan<'a>(
+        &'a self,
+        table: Table,
+        from: &[u8],
+    ) -> Result<impl Iterator<Item = Result<Row<'a>, Fault>> + use<'a>, Fault> {
+        let overlays = self.overlays().map(|overlay| overlay.scan(table, from).peekable());
+        let stored = self.rows.scan(table, from)?.peekable();
+        Ok(Merge { table, overlays: overlays.collect(), stored })
+    }
+}
+
+pub type Row<'a> = (Cow<'a, [u8]>, Value<'a>);
+
+struct Merge<'a, I: Iterator> {
+    table: Table,
+    /// Newest first.
+    overlays: Vec<Peekable<I>>,
+    stored: Peekable<Scan<'a>>,
+}
+
+impl<'a, I: Iterator<Item = (&'a Bytes, &'a Option<Bytes>)>> Iterator for Merge<'a, I> {
+    type Item = Result<Row<'a>, Fault>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            // Of equal keys `min_by_key` takes the first, which is the newest.
+            let heads = self.overlays.iter_mut().filter_map(|rows| rows.peek().copied());
+            let head = heads.min_by_key(|(key, _)| *key);
+            let stored = self.stored.next_if(|row| match (row, head) {
+                (Ok((stored_key, _)), Some((key, _))) => stored_key[..] < key[..],
+                _ => true,
+            });
+            if let Some(row) = stored {
+                return Some(row.and_then(|(key, sealed)| {
+                    let value = records::unseal(self.table, &key, sealed)?;
+                    Ok((key, Value::Mapped(value)))
+                }));
+            }
+
+            let (key, value) = head?;
+            self.stored.next_if(|row| row.as_ref().is_ok_and(|(hidden, _)| hidden[..] == key[..]));
+            for rows in &mut self.overlays {
+                rows.next_if(|(other, _)| *other == key);
+            }
+            if let Some(value) = value {
+                return Some(Ok((Cow::Borrowed(&key[..]), Value::Shared(value))));
+            }
+        }
+    }
+}

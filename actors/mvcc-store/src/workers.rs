@@ -1,0 +1,89 @@
+//! The store's slow work, which runs on other threads so that applying never waits for it.
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use prometheus::Histogram;
+use quorate_messages::{Fault, Halt, Lifeline, Metrics, Revision};
+
+use crate::database::Database;
+use crate::overlay::Overlay;
+use crate::{KvHash, Snapshot};
+
+/// Commits an overlay, with the index of its last entry, in one transaction.
+#[derive(Message)]
+#[rtype(result = "Result<(), Fault>")]
+pub struct FlushJob {
+    pub(crate) database: Arc<dyn Database>,
+    pub(crate) changes: Overlay,
+}
+
+impl FlushJob {
+    pub fn run(self) -> Result<(), Fault> {
+        self.database.commit(&mut self.changes.mutations())
+    }
+}
+
+/// Hashes the history that a compaction is about to discard.
+#[derive(Message)]
+#[rtype(result = "Result<KvHash, Fault>")]
+pub struct HashJob {
+    pub(crate) store: Snapshot,
+    pub(crate) compacted_before: Revision,
+}
+
+impl HashJob {
+    pub fn run(self) -> Result<KvHash, Fault> {
+        let revision = self.store.compacted();
+        self.store.hash(self.compacted_before, revision, revision)
+    }
+}
+
+pub struct Flusher {
+    commit_seconds: Histogram,
+    _lifeline: Lifeline,
+}
+
+impl Flusher {
+    pub fn new(metrics: &Metrics, halt: &Halt) -> Self {
+        let commit_seconds = metrics.disk_seconds(
+            "etcd_disk_backend_commit_duration_seconds",
+            "How long each commit to the database took.",
+        );
+        Self { commit_seconds, _lifeline: halt.lifeline("flusher") }
+    }
+}
+
+impl Actor for Flusher {
+    type Context = Context<Self>;
+}
+
+impl Handler<FlushJob> for Flusher {
+    type Result = Result<(), Fault>;
+
+    fn handle(&mut self, job: FlushJob, _: &mut Context<Self>) -> Self::Result {
+        self.commit_seconds.observe_closure_duration(|| job.run())
+    }
+}
+
+pub struct Hasher {
+    _lifeline: Lifeline,
+}
+
+impl Hasher {
+    pub fn new(halt: &Halt) -> Self {
+        Self { _lifeline: halt.lifeline("hasher") }
+    }
+}
+
+impl Actor for Hasher {
+    type Context = Context<Self>;
+}
+
+impl Handler<HashJob> for Hasher {
+    type Result = Result<KvHash, Fault>;
+
+    fn handle(&mut self, job: HashJob, _: &mut Context<Self>) -> Self::Result {
+        job.run()
+    }
+}

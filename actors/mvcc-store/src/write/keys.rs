@@ -1,0 +1,135 @@
+//! Put and DeleteRange.
+
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use quorate_messages::watch::Change;
+use quorate_messages::{Error, Fault, KeyRange, LeaseId};
+use quorate_proto::etcdserverpb as pb;
+use quorate_proto::{KeyValue, KeyValueFields};
+
+use super::Writer;
+use crate::database::Table;
+use crate::records::{Links, Position, lease_key_row};
+use crate::{Failure, Snapshot};
+
+/// What a key's next version has to know of its latest one.
+#[derive(Default)]
+struct Predecessor {
+    links: Links,
+    /// `None` if the key is absent.
+    value: Option<KeyValue>,
+}
+
+impl Snapshot {
+    pub(crate) fn check_put(&self, put: &pb::PutRequest) -> Result<(), Failure> {
+        let lease = LeaseId(put.lease);
+        if lease != LeaseId::NONE && self.lease(lease)?.is_none() {
+            return Err(Error::LeaseNotFound.into());
+        }
+        if (put.ignore_value || put.ignore_lease) && !self.latest(&put.key)?.holds_a_value() {
+            return Err(Error::KeyNotFound.into());
+        }
+        Ok(())
+    }
+
+    fn predecessor(&self, latest: Position) -> Result<Predecessor, Fault> {
+        if latest == Position::NONE {
+            return Ok(Predecessor::default());
+        }
+        let version = self.version(latest)?;
+        let value = latest.holds_a_value().then(|| version.key_value());
+        Ok(Predecessor { links: version.links.of_successor(latest), value })
+    }
+}
+
+impl Writer<'_> {
+    pub(super) fn put(&mut self, put: &pb::PutRequest) -> Result<pb::PutResponse, Failure> {
+        let predecessor = self.store.predecessor(self.store.latest(&put.key)?)?;
+        let old = match &predecessor.value {
+            Some(old) => old.fields(),
+            None if put.ignore_value || put.ignore_lease => return Err(Error::KeyNotFound.into()),
+            None => KeyValueFields { create_revision: self.revision.0, ..Default::default() },
+        };
+        let fields = KeyValueFields {
+            key: &put.key,
+            create_revision: old.create_revision,
+            mod_revision: self.revision.0,
+            version: old.version + 1,
+            value: if put.ignore_value { old.value } else { &put.value },
+            lease: if put.ignore_lease { old.lease } else { put.lease },
+        };
+        self.append(&predecessor, &fields, false)?;
+        let prev_kv = predecessor.value.filter(|_| put.prev_kv);
+        Ok(pb::PutResponse { header: self.store.header(), prev_kv })
+    }
+
+    pub(super) fn delete_range(
+        &mut self,
+        delete: &pb::DeleteRangeRequest,
+    ) -> Result<pb::DeleteRangeResponse, Fault> {
+        let mut doomed = Vec::new();
+        let range = KeyRange::new(&delete.key, &delete.range_end);
+        self.store.each_key(&range, self.store.revision(), |_, position| {
+            doomed.push(position);
+            Ok(ControlFlow::Continue(()))
+        })?;
+
+        let mut prev_kvs = Vec::new();
+        for &position in &doomed {
+            let deleted = self.delete(position)?;
+            prev_kvs.extend(deleted.filter(|_| delete.prev_kv && self.answered));
+        }
+        let deleted = doomed.len() as i64;
+        Ok(pb::DeleteRangeResponse { header: self.store.header(), deleted, prev_kvs })
+    }
+
+    /// Deletes the key whose latest version is at `position`, and returns that version.
+    pub(super) fn delete(&mut self, position: Position) -> Result<Option<KeyValue>, Fault> {
+        let predecessor = self.store.predecessor(position)?;
+        if let Some(old) = &predecessor.value {
+            let (key, mod_revision) = (old.fields().key, self.revision.0);
+            let tombstone = KeyValueFields { key, mod_revision, ..Default::default() };
+            self.append(&predecessor, &tombstone, true)?;
+        }
+        Ok(predecessor.value)
+    }
+
+    /// Adds a version to the history, and brings the index and the leases' keys into line.
+    fn append(
+        &mut self,
+        predecessor: &Predecessor,
+        fields: &KeyValueFields<'_>,
+        tombstone: bool,
+    ) -> Result<(), Fault> {
+        let position = Position { revision: self.revision, sub: self.changed, tombstone };
+        let previous = match predecessor.links.previous {
+            earlier if earlier.revision < self.revision => predecessor.value.clone(),
+            in_this_revision => self.store.before(in_this_revision, self.revision)?,
+        };
+        let row = predecessor.links.encode_row(fields);
+        let current = KeyValue::from_encoded(row.slice(Links::BYTES..));
+
+        let view = self.store.view_mut();
+        let encoded_position = Bytes::copy_from_slice(&position.encode());
+        view.active.set(Table::History, encoded_position.clone(), Some(row));
+        view.active.set(Table::Index, current.key(), Some(encoded_position));
+
+        let old_lease = predecessor.value.as_ref().map_or(0, |old| old.fields().lease);
+        if old_lease != fields.lease {
+            for (lease, row) in [(old_lease, None), (fields.lease, Some(Bytes::new()))] {
+                if LeaseId(lease) != LeaseId::NONE {
+                    let key = lease_key_row(LeaseId(lease), fields.key);
+                    view.active.set(Table::LeaseKeys, key, row);
+                }
+            }
+        }
+
+        view.progress.revision = self.revision.0;
+        view.progress.live_keys += u64::from(!tombstone);
+        view.progress.live_keys -= u64::from(predecessor.value.is_some());
+        self.changed += 1;
+        self.changes.push(Change { revision: self.revision, deleted: tombstone, current, previous });
+        Ok(())
+    }
+}

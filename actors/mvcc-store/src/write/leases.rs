@@ -1,0 +1,58 @@
+//! Grants, revokes and checkpoints. Time plays no part here: that is the lessor's.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use quorate_messages::lease::{LeaseChange, LeaseRecord};
+use quorate_messages::{Error, Fault, LeaseId};
+use quorate_proto::etcdserverpb::LeaseGrantRequest;
+use quorate_proto::quorate::{Lease, LeaseCheckpoints};
+
+use super::Writer;
+use crate::Failure;
+use crate::database::Table;
+use crate::records::lease_row;
+
+impl Writer<'_> {
+    pub(super) fn grant(&mut self, grant: &LeaseGrantRequest) -> Result<(), Failure> {
+        let id = LeaseId(grant.id);
+        if self.store.lease(id)?.is_some() {
+            return Err(Error::LeaseExists.into());
+        }
+        let ttl = Duration::from_secs(grant.ttl.unsigned_abs());
+        let lease = LeaseRecord { id, ttl, spent: Duration::ZERO };
+        self.save(lease);
+        self.lease_changes.push(LeaseChange::Granted(lease));
+        Ok(())
+    }
+
+    pub(super) fn revoke(&mut self, id: LeaseId) -> Result<(), Failure> {
+        self.store.lease(id)?.ok_or(Error::LeaseNotFound)?;
+        for key in self.store.lease_keys(id)? {
+            self.delete(self.store.latest(&key)?)?;
+        }
+        self.store.set(Table::Leases, Bytes::copy_from_slice(&lease_row(id)), None);
+        self.lease_changes.push(LeaseChange::Revoked(id));
+        Ok(())
+    }
+
+    pub(super) fn checkpoint(&mut self, batch: &LeaseCheckpoints) -> Result<(), Fault> {
+        for checkpoint in &batch.checkpoints {
+            if let Some(lease) = self.store.lease(LeaseId(checkpoint.id))? {
+                let spent = Duration::from_millis(checkpoint.spent_ms);
+                let lease = LeaseRecord { spent, ..lease };
+                self.save(lease);
+                self.lease_changes.push(LeaseChange::Checkpointed(lease));
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, lease: LeaseRecord) {
+        let row =
+            Lease { ttl_s: lease.ttl.as_secs() as i64, spent_ms: lease.spent.as_millis() as u64 };
+        let key = Bytes::copy_from_slice(&lease_row(lease.id));
+        self.store.set(Table::Leases, key, Some(row.encode_to_vec().into()));
+    }
+}

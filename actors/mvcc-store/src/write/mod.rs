@@ -1,0 +1,65 @@
+//! Applies one log entry to a snapshot's overlay.
+
+mod keys;
+mod leases;
+mod txn;
+
+use prost::Message;
+use quorate_messages::apply::{Action, Outcome};
+use quorate_messages::lease::LeaseChange;
+use quorate_messages::watch::Change;
+use quorate_messages::{LeaseId, Revision};
+
+use crate::database::Table;
+use crate::records::CLUSTER_KEY;
+use crate::{Failure, Snapshot};
+
+/// One entry's access to the store. All that it changes among the keys gets one revision.
+pub struct Writer<'a> {
+    store: &'a mut Snapshot,
+    /// The revision that this entry's changes get.
+    revision: Revision,
+    /// How many keys it has changed.
+    changed: u32,
+    changes: &'a mut Vec<Change>,
+    lease_changes: &'a mut Vec<LeaseChange>,
+    /// Whether anyone waits for the outcome. If not, the reads that only fill it are skipped.
+    answered: bool,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        store: &'a mut Snapshot,
+        changes: &'a mut Vec<Change>,
+        lease_changes: &'a mut Vec<LeaseChange>,
+        answered: bool,
+    ) -> Self {
+        let revision = store.revision().next();
+        Self { store, revision, changed: 0, changes, lease_changes, answered }
+    }
+
+    /// A refusal leaves no trace.
+    pub fn apply(mut self, action: Action) -> Result<Outcome, Failure> {
+        match action {
+            Action::Put(put) => {
+                self.store.check_put(&put)?;
+                return self.put(&put).map(Outcome::Put);
+            }
+            Action::DeleteRange(delete) => {
+                return Ok(Outcome::DeleteRange(self.delete_range(&delete)?));
+            }
+            Action::Txn(txn) => return self.txn(&txn).map(Outcome::Txn),
+            Action::Record(cluster, outcome) => {
+                let record = cluster.encode_to_vec().into();
+                self.store.set(Table::Meta, CLUSTER_KEY.into(), Some(record));
+                return Ok(outcome);
+            }
+            Action::Settled(result) => return Ok(result?),
+            Action::Compact(revision) => self.store.compact(revision)?,
+            Action::LeaseGrant(grant) => self.grant(&grant)?,
+            Action::LeaseRevoke(revoke) => self.revoke(LeaseId(revoke.id))?,
+            Action::LeaseCheckpoints(checkpoints) => self.checkpoint(&checkpoints)?,
+        }
+        Ok(Outcome::At(self.store.revision()))
+    }
+}

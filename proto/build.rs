@@ -1,0 +1,33 @@
+//! Compiles the .proto files with protox, so that no protoc is needed.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+const API: &[&str] = &[
+    "etcdserverpb/auth.proto",
+    "etcdserverpb/cluster.proto",
+    "etcdserverpb/kv.proto",
+    "etcdserverpb/lease.proto",
+    "etcdserverpb/maintenance.proto",
+    "etcdserverpb/watch.proto",
+];
+const INTERNAL: &[&str] = &["quorate/log.proto", "quorate/peer.proto", "quorate/store.proto"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for folder in ["authpb", "etcdserverpb", "google", "mvccpb", "quorate"] {
+        println!("cargo:rerun-if-changed={folder}");
+    }
+
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_imports(true).open_files(API)?;
+    // The encoded form keeps the HTTP annotations, which prost's descriptor types drop.
+    let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("api.descriptors");
+    fs::write(descriptors, compiler.encode_file_descriptor_set())?;
+
+    tonic_prost_build::configure()
+        .build_client(false)
+        .generate_default_stubs(true)
+        .bytes(".")
+        .extern_path(".mvccpb.KeyValue", "crate::KeyValue")
+        .compile_fds(protox::compile(API.iter().chain(INTERNAL), ["."])?)?;
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! The etcd v3 API, and Quorate's peer and disk formats, as Rust types.
+//!
+//! Everything is generated from the .proto files beside this crate, except [`KeyValue`], which
+//! stays encoded from the disk to the socket.
+
+#![allow(clippy::large_enum_variant, reason = "generated code")]
+
+mod key_value;
+
+pub use key_value::{KeyValue, KeyValueFields};
+
+/// The public API's encoded `FileDescriptorSet`.
+pub const API_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.descriptors"));
+
+pub mod authpb {
+    tonic::include_proto!("authpb");
+}
+
+pub mod etcdserverpb {
+    tonic::include_proto!("etcdserverpb");
+}
+
+pub mod mvccpb {
+    tonic::include_proto!("mvccpb");
+}
+
+pub mod quorate {
+    tonic::include_proto!("quorate");
+}
