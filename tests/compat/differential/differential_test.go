@@ -41,6 +41,9 @@ func TestQuorateAnswersAsEtcdDoes(t *testing.T) {
 			}
 			t.Errorf("Seed %d differs at step %d. Replay it with:\n  COMPAT_REQUESTS=%d tests/compat/run --seed %d -run %s\n%s\n%v",
 				seed, len(found.episode.steps), requests, seed, t.Name(), found.transcript[len(found.transcript)-1], found.difference)
+			if again, err := m.play(t.Context(), found.episode); err == nil && again == nil {
+				t.Fatalf("It passed a second time, so it depends on timing and cannot be shrunk from %v", found)
+			}
 			t.Logf("Shrunk to %v", m.shrink(t.Context(), found, shrinkBudget))
 		})
 	}

@@ -6,10 +6,13 @@ package differential
 import (
 	"bytes"
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -28,12 +31,27 @@ func (d *side) maySkipFragmenting() bool { return d.isEtcd }
 
 // Exception "leaked prev_kv": etcd's watchers share event objects, so one that did not ask for
 // prev_kv gets it when another did.
-func (d *side) removeLeakedPrevKV(watch *pb.WatchCreateRequest, events []*mvccpb.Event) {
-	if d.isEtcd && !watch.PrevKv {
-		for _, event := range events {
+//
+// Exception "missed prev_kv": etcd starts a watcher before it notes that prev_kv was asked for, so
+// history that is served in between comes without. It is then read from etcd's past revision.
+func (w *watchStream) repairPrevKV(ctx context.Context, watch *pb.WatchCreateRequest, events []*mvccpb.Event) error {
+	if !w.side.isEtcd {
+		return nil
+	}
+	for _, event := range events {
+		if !watch.PrevKv {
 			event.PrevKv = nil
+		} else if event.PrevKv == nil && event.Kv.CreateRevision != event.Kv.ModRevision {
+			past, err := pb.NewKVClient(w.member.Conn()).Range(ctx, &pb.RangeRequest{Key: event.Kv.Key, Revision: event.Kv.ModRevision - 1})
+			if err != nil && !errors.Is(err, rpctypes.ErrGRPCCompacted) {
+				return err
+			}
+			if len(past.GetKvs()) > 0 {
+				event.PrevKv = past.Kvs[0]
+			}
 		}
 	}
+	return nil
 }
 
 // sidestepEtcdBugs returns the request to send to etcd, and a repair for its reply.

@@ -134,7 +134,7 @@ func (w *watchStream) readUntil(ctx context.Context, what string, reminders <-ch
 			if !open {
 				return fmt.Errorf("the watch stream ended before %s: %w", what, w.ended)
 			}
-			if err := w.file(response); err != nil {
+			if err := w.file(ctx, response); err != nil {
 				return fmt.Errorf("%w: %.1000s", err, describe(response))
 			}
 		case <-reminders:
@@ -148,7 +148,7 @@ func (w *watchStream) readUntil(ctx context.Context, what string, reminders <-ch
 	return nil
 }
 
-func (w *watchStream) file(response *pb.WatchResponse) error {
+func (w *watchStream) file(ctx context.Context, response *pb.WatchResponse) error {
 	switch {
 	case response.Created, response.Canceled && response.CompactRevision == 0:
 		return w.fileReply(response)
@@ -168,7 +168,9 @@ func (w *watchStream) file(response *pb.WatchResponse) error {
 	if err := in.checkGrouping(response, w.side); err != nil {
 		return err
 	}
-	w.side.removeLeakedPrevKV(in.request, response.Events)
+	if err := w.repairPrevKV(ctx, in.request, response.Events); err != nil {
+		return err
+	}
 	in.delivered.Events = append(in.delivered.Events, response.Events...)
 	in.lastRevision = response.Events[len(response.Events)-1].GetKv().GetModRevision()
 	in.midFragment = response.Fragment
