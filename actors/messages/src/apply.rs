@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use quorate_proto::etcdserverpb as pb;
-use quorate_proto::quorate::{Cluster, LeaseCheckpoints};
+use quorate_proto::quorate::{Cluster, LeaseCheckpoints, LeaseGrantId};
 
 use crate::consensus::Waiter;
 use crate::snapshot::StagedSnapshot;
@@ -58,6 +58,7 @@ pub enum Action {
     Compact(Revision),
     LeaseGrant(pb::LeaseGrantRequest),
     LeaseRevoke(pb::LeaseRevokeRequest),
+    LeaseExpire(LeaseGrantId),
     LeaseCheckpoints(LeaseCheckpoints),
     /// The applier changed its own state, which the store commits with the entry's index.
     Record(Cluster, Outcome),

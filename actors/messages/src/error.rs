@@ -53,6 +53,7 @@ errors! {
     NoLeader => Unavailable, "etcdserver: no leader";
     NotLeader => FailedPrecondition, "etcdserver: not leader";
     LeaderChanged => Unavailable, "etcdserver: leader changed";
+    NotCapable => FailedPrecondition, "etcdserver: not capable";
     Stopped => Unavailable, "etcdserver: server stopped";
     /// A write that ends so may or may not have taken effect.
     Timeout => Unavailable, "etcdserver: request timed out";

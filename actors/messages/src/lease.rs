@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use crate::{Envelope, LeaseId, Reply, Term};
+use crate::{Envelope, LeaseId, LogIndex, Reply, Term};
 
 /// A lease as the store keeps it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LeaseRecord {
     pub id: LeaseId,
+    /// Tells this lease from earlier and later ones with the same id.
+    pub granted_at: LogIndex,
     pub ttl: Duration,
     /// How much of the TTL had passed at the last checkpoint.
     pub spent: Duration,

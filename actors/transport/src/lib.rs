@@ -1,0 +1,19 @@
+//! A transport owns one peer's stream, its queue and its backoff.
+//!
+//! The [`Mesh`] starts one for each peer and routes to them. They receive raft's messages and the
+//! API's calls for the leader; what peers send goes to the raft node, and calls to the API. Each
+//! member dials every other and sends only on the connection that it dialled. A snapshot travels on
+//! a connection of its own, so that heartbeats never wait behind it.
+
+mod calls;
+mod inbound;
+mod link;
+mod mesh;
+mod network;
+mod shell;
+mod snapshot;
+mod wire;
+
+pub use link::{Link, LinkEffect};
+pub use mesh::{Accepted, Mesh, Outputs, Site};
+pub use network::{Connection, Network};

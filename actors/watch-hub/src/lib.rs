@@ -1,0 +1,17 @@
+//! The watch hub owns the watchers, indexed by range, and what each has been sent.
+//!
+//! It receives every change from the store, and each stream's requests from the API. It sends each
+//! stream its responses in one order, as long as the client keeps reading. A watcher that cannot be
+//! served holds only a cursor, and later catches up from the store's history.
+
+mod core;
+mod index;
+mod shell;
+mod stream;
+mod watcher;
+
+#[cfg(test)]
+mod tests;
+
+pub use crate::core::Core;
+pub use shell::WatchHub;

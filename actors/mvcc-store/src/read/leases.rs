@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use quorate_messages::lease::LeaseRecord;
-use quorate_messages::{Fault, LeaseId};
+use quorate_messages::{Fault, LeaseId, LogIndex};
 use quorate_proto::quorate::Lease;
 
 use crate::Snapshot;
@@ -18,6 +18,7 @@ fn decode(key: &[u8], value: &[u8]) -> Result<LeaseRecord, Fault> {
     };
     Ok(LeaseRecord {
         id: LeaseId(i64::from_be_bytes(id)),
+        granted_at: LogIndex(lease.granted_at),
         ttl: Duration::from_secs(lease.ttl_s.unsigned_abs()),
         spent: Duration::from_millis(lease.spent_ms),
     })

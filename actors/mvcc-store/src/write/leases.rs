@@ -7,7 +7,7 @@ use prost::Message;
 use quorate_messages::lease::{LeaseChange, LeaseRecord};
 use quorate_messages::{Error, Fault, LeaseId};
 use quorate_proto::etcdserverpb::LeaseGrantRequest;
-use quorate_proto::quorate::{Lease, LeaseCheckpoints};
+use quorate_proto::quorate::{Lease, LeaseCheckpoints, LeaseGrantId};
 
 use super::Writer;
 use crate::Failure;
@@ -21,7 +21,8 @@ impl Writer<'_> {
             return Err(Error::LeaseExists.into());
         }
         let ttl = Duration::from_secs(grant.ttl.unsigned_abs());
-        let lease = LeaseRecord { id, ttl, spent: Duration::ZERO };
+        let granted_at = self.store.applied().next();
+        let lease = LeaseRecord { id, granted_at, ttl, spent: Duration::ZERO };
         self.save(lease);
         self.lease_changes.push(LeaseChange::Granted(lease));
         Ok(())
@@ -37,9 +38,18 @@ impl Writer<'_> {
         Ok(())
     }
 
+    pub(super) fn expire(&mut self, grant: LeaseGrantId) -> Result<(), Failure> {
+        self.revoke(self.granted(grant)?.ok_or(Error::LeaseNotFound)?.id)
+    }
+
+    fn granted(&self, grant: LeaseGrantId) -> Result<Option<LeaseRecord>, Fault> {
+        let lease = self.store.lease(LeaseId(grant.id))?;
+        Ok(lease.filter(|lease| lease.granted_at.0 == grant.granted_at))
+    }
+
     pub(super) fn checkpoint(&mut self, batch: &LeaseCheckpoints) -> Result<(), Fault> {
         for checkpoint in &batch.checkpoints {
-            if let Some(lease) = self.store.lease(LeaseId(checkpoint.id))? {
+            if let Some(lease) = self.granted(checkpoint.lease.unwrap_or_default())? {
                 let spent = Duration::from_millis(checkpoint.spent_ms);
                 let lease = LeaseRecord { spent, ..lease };
                 self.save(lease);
@@ -51,7 +61,7 @@ impl Writer<'_> {
 
     fn save(&mut self, lease: LeaseRecord) {
         let row =
-            Lease { ttl_s: lease.ttl.as_secs() as i64, spent_ms: lease.spent.as_millis() as u64 };
+            Lease { ttl_s: lease.ttl.as_secs() as i64, spent_ms: lease.spent.as_millis() as u64, granted_at: lease.granted_at.0 };
         let key = Bytes::copy_from_slice(&lease_row(lease.id));
         self.store.set(Table::Leases, key, Some(row.encode_to_vec().into()));
     }

@@ -58,6 +58,7 @@ impl<'a> Writer<'a> {
             Action::Compact(revision) => self.store.compact(revision)?,
             Action::LeaseGrant(grant) => self.grant(&grant)?,
             Action::LeaseRevoke(revoke) => self.revoke(LeaseId(revoke.id))?,
+            Action::LeaseExpire(grant) => self.expire(grant)?,
             Action::LeaseCheckpoints(checkpoints) => self.checkpoint(&checkpoints)?,
         }
         Ok(Outcome::At(self.store.revision()))

@@ -1,0 +1,175 @@
+//! What a leader keeps track of during its term: countdowns, expiries and checkpoints.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use quorate_messages::lease::LeaseRecord;
+use quorate_messages::{Error, LeaseId, Reply, Term, Time};
+use quorate_proto::quorate::{LeaseCheckpoint, LeaseCheckpoints, LeaseGrantId, command::Kind};
+
+use crate::countdown::Countdown;
+
+/// Leases that end together are revoked this many at a time, so that other writes get through.
+const EXPIRIES_IN_FLIGHT_MAX: usize = 1024;
+const CHECKPOINTS_PER_ENTRY: usize = 10_000;
+
+/// To be appended in the ticket's term or not at all, and reported to [`Core::settled`](crate::Core::settled).
+#[derive(Debug)]
+pub struct Proposal {
+    pub command: Kind,
+    pub ticket: Ticket,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub term: Term,
+    /// `None` for a batch of checkpoints.
+    expiry: Option<LeaseGrantId>,
+}
+
+pub type Leases = BTreeMap<LeaseId, LeaseRecord>;
+type Renewals = Vec<Reply<Duration>>;
+
+#[derive(Default)]
+pub struct Reign {
+    pub term: Term,
+    countdowns: BTreeMap<LeaseId, Countdown>,
+    due: BTreeSet<(Time, LeaseId)>,
+    /// Leases whose end is decided, with the renewals that came too late and wait for it.
+    ending: BTreeMap<LeaseId, Renewals>,
+    expiries_in_flight: usize,
+    /// Leases of which the log may hold a checkpoint. The next leader would go on from it, so a
+    /// renewal is not answered until it has been set back to zero.
+    checkpointed: BTreeSet<LeaseId>,
+    next_checkpoints: BTreeMap<LeaseId, Renewals>,
+    checkpoints_in_flight: Option<BTreeMap<LeaseId, Renewals>>,
+}
+
+fn grant_id(lease: &LeaseRecord) -> LeaseGrantId {
+    LeaseGrantId { id: lease.id.0, granted_at: lease.granted_at.0 }
+}
+
+fn answer(renewals: impl IntoIterator<Item = Reply<Duration>>, result: Result<Duration, Error>) {
+    renewals.into_iter().for_each(|reply| reply.send(result));
+}
+
+impl Reign {
+    pub fn begin(term: Term, leases: &Leases, now: Time, grace: Duration) -> Self {
+        let mut reign = Self { term, ..Self::default() };
+        for lease in leases.values() {
+            reign.count(lease.id, Countdown::resumed(lease, now, grace));
+            if !lease.spent.is_zero() {
+                reign.checkpointed.insert(lease.id);
+            }
+        }
+        reign
+    }
+
+    pub fn advance(&mut self, leases: &Leases, now: Time) -> Vec<Proposal> {
+        let mut proposals = Vec::new();
+        while self.expiries_in_flight < EXPIRIES_IN_FLIGHT_MAX
+            && let Some(&(due, id)) = self.due.first()
+            && due <= now
+        {
+            let (lease, mut countdown) = (&leases[&id], self.countdowns[&id]);
+            if countdown.deadline <= now {
+                self.due.pop_first();
+                self.ending.entry(id).or_default();
+                self.expiries_in_flight += 1;
+                let ticket = Ticket { term: self.term, expiry: Some(grant_id(lease)) };
+                proposals.push(Proposal { command: Kind::LeaseExpire(grant_id(lease)), ticket });
+            } else {
+                countdown.checkpointed(lease, now);
+                self.count(id, countdown);
+                self.next_checkpoints.entry(id).or_default();
+            }
+        }
+        proposals.extend(self.checkpoint(leases, now));
+        proposals
+    }
+
+    pub fn settled(&mut self, leases: &Leases, ticket: Ticket, result: Result<(), Error>, retry_at: Time) {
+        if let Some(grant) = ticket.expiry {
+            self.expiries_in_flight -= 1;
+            let id = LeaseId(grant.id);
+            if leases.get(&id).is_some_and(|lease| grant_id(lease) == grant) {
+                // It is still here, so the revocation failed, and is tried again.
+                self.count(id, self.countdowns[&id].expiring_at(retry_at));
+            }
+            return;
+        }
+        for (id, renewals) in self.checkpoints_in_flight.take().unwrap_or_default() {
+            if result.is_ok() && !renewals.is_empty() {
+                self.checkpointed.remove(&id);
+            }
+            let ttl = leases.get(&id).map(|lease| lease.ttl).ok_or(Error::LeaseNotFound);
+            answer(renewals, result.and(ttl));
+        }
+    }
+
+    pub fn count(&mut self, id: LeaseId, countdown: Countdown) {
+        if let Some(old) = self.countdowns.insert(id, countdown) {
+            self.due.remove(&(old.due(), id));
+        }
+        self.due.insert((countdown.due(), id));
+    }
+
+    pub fn deadline(&self, id: LeaseId) -> Time {
+        if self.ending.contains_key(&id) { Time::default() } else { self.countdowns[&id].deadline }
+    }
+
+    pub fn renew(&mut self, lease: &LeaseRecord, reply: Reply<Duration>, now: Time) {
+        if let Some(too_late) = self.ending.get_mut(&lease.id) {
+            too_late.retain(|reply| !reply.is_abandoned());
+            return too_late.push(reply);
+        }
+        self.count(lease.id, Countdown::fresh(lease, now));
+        if self.checkpointed.contains(&lease.id) {
+            self.next_checkpoints.entry(lease.id).or_default().push(reply);
+        } else {
+            // A checkpoint that has not been proposed yet would now be out of date.
+            answer(self.next_checkpoints.remove(&lease.id).into_iter().flatten(), Ok(lease.ttl));
+            reply.send(Ok(lease.ttl));
+        }
+    }
+
+    /// One batch is in flight at a time, so its success tells what the log holds.
+    fn checkpoint(
+        &mut self,
+        leases: &Leases,
+        now: Time,
+    ) -> Option<Proposal> {
+        if self.checkpoints_in_flight.is_some() || self.next_checkpoints.is_empty() {
+            return None;
+        }
+        let next = std::iter::from_fn(|| self.next_checkpoints.pop_first());
+        let batch: BTreeMap<_, _> = next.take(CHECKPOINTS_PER_ENTRY).collect();
+        let mut checkpoints = Vec::new();
+        for (id, renewals) in &batch {
+            let spent =
+                if renewals.is_empty() { self.countdowns[id].spent(now) } else { Duration::ZERO };
+            let (lease, spent_ms) = (Some(grant_id(&leases[id])), spent.as_millis() as u64);
+            checkpoints.push(LeaseCheckpoint { lease, spent_ms });
+            self.checkpointed.insert(*id);
+        }
+        self.checkpoints_in_flight = Some(batch);
+        let command = Kind::LeaseCheckpoints(LeaseCheckpoints { checkpoints });
+        Some(Proposal { command, ticket: Ticket { term: self.term, expiry: None } })
+    }
+
+    pub fn forget(&mut self, id: LeaseId) {
+        if let Some(countdown) = self.countdowns.remove(&id) {
+            self.due.remove(&(countdown.due(), id));
+        }
+        self.checkpointed.remove(&id);
+        let in_flight = self.checkpoints_in_flight.as_mut().and_then(|batch| batch.remove(&id));
+        let waiting = [self.ending.remove(&id), self.next_checkpoints.remove(&id), in_flight];
+        answer(waiting.into_iter().flatten().flatten(), Err(Error::LeaseNotFound));
+    }
+
+    pub fn end(self) {
+        let in_flight = self.checkpoints_in_flight.unwrap_or_default();
+        let waiting = [self.ending, self.next_checkpoints, in_flight];
+        answer(waiting.into_iter().flat_map(BTreeMap::into_values).flatten(), Err(Error::NotLeader));
+    }
+}

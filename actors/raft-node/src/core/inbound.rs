@@ -1,0 +1,134 @@
+//! What peers send, checked before raft sees it.
+
+use bytes::Bytes;
+use protobuf::Message as _;
+use quorate_messages::consensus::PeerEvent;
+use quorate_messages::snapshot::StagedSnapshot;
+use quorate_messages::{Fault, MemberId, Term, Time};
+use quorate_proto::quorate::{Forward, peer_message::Kind};
+use raft::SnapshotStatus;
+use raft::eraftpb::{Message, MessageType};
+
+use super::Core;
+use crate::entries;
+
+impl Core {
+    pub fn peer_event(&mut self, event: PeerEvent, now: Time) -> Result<(), Fault> {
+        match event {
+            PeerEvent::Received { from, messages, permit: _permit } => {
+                self.leadership.heard_from(from, now);
+                for message in messages {
+                    match message {
+                        Kind::Raft(encoded) => self.receive_raft(from, &encoded)?,
+                        Kind::Forward(batch) => self.receive_forward(from, batch),
+                        Kind::Declined(declined) => self.proposals.declined(declined),
+                        // The transport serves these itself.
+                        Kind::Call(_) | Kind::Answer(_) => {}
+                    }
+                }
+            }
+            PeerEvent::Unreachable(peer) => {
+                self.raw.report_unreachable(peer.0);
+                self.lost_contact(peer);
+            }
+            PeerEvent::SnapshotSent { to, delivered } => {
+                let status = if delivered { SnapshotStatus::Finish } else { SnapshotStatus::Failure };
+                self.raw.report_snapshot(to.0, status);
+            }
+            PeerEvent::SnapshotReceived { from, term, snapshot } => {
+                self.receive_snapshot(from, term, snapshot);
+            }
+        }
+        Ok(())
+    }
+
+    fn receive_raft(&mut self, from: MemberId, encoded: &Bytes) -> Result<(), Fault> {
+        let message = Message::parse_from_carllerche_bytes(encoded).ok().filter(|message| {
+            message.from == from.0 && message.to == self.config.id.0 && is_well_formed(message)
+        });
+        let Some(message) = message else {
+            tracing::warn!(peer = %from, "ignored a malformed raft message");
+            return Ok(());
+        };
+
+        let raft = &self.raw.raft;
+        match message.msg_type {
+            MessageType::MsgHeartbeat
+                if message.term >= raft.term && message.commit > raft.raft_log.last_index() =>
+            {
+                return Err(Fault::new(format_args!(
+                    "this member once acknowledged entry {}, but its log ends at {}: its data was \
+                     wiped or replaced by an older copy, and it cannot rejoin under the same id",
+                    message.commit,
+                    raft.raft_log.last_index()
+                )));
+            }
+            // The leader sends them again once this member has caught up with itself.
+            MessageType::MsgAppend if !message.entries.is_empty() && self.is_backlogged() => {}
+            MessageType::MsgTimeoutNow if !self.may_take_over() => {}
+            _ => self.step(message),
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, message: Message) {
+        if let Err(error) = self.raw.step(message) {
+            tracing::debug!(%error, "raft refused a message");
+        }
+    }
+
+    fn receive_forward(&mut self, from: MemberId, batch: Forward) {
+        // Only the leader of the batch's term knows that it has not appended the batch already, so
+        // nobody else may decline it. The sender learns its fate from the log.
+        let leads = self.is_leader() && batch.term == self.raw.raft.term;
+        if leads
+            && !batch.proposals.is_empty()
+            && self.leadership.is_first_sight(from, &batch)
+            && let Err(declined) = self.append(batch)
+        {
+            self.send(from, Kind::Declined(declined));
+        }
+    }
+
+    /// A snapshot that raft does not want is dropped here, which removes its file.
+    fn receive_snapshot(&mut self, from: MemberId, term: Term, staged: StagedSnapshot) {
+        if term.0 == 0 || self.is_installing() {
+            return;
+        }
+        let mut message = Message {
+            msg_type: MessageType::MsgSnapshot,
+            from: from.0,
+            to: self.config.id.0,
+            term: term.0,
+            ..Message::new()
+        };
+        let metadata = message.mut_snapshot().mut_metadata();
+        (metadata.index, metadata.term) = (staged.index.0, staged.term.0);
+        metadata.set_conf_state(entries::conf_state(&staged.cluster));
+        self.step(message);
+        if self.raw.snap().is_some() {
+            self.accepted_snapshot = Some(staged);
+        }
+    }
+
+    pub(super) fn is_installing(&self) -> bool {
+        self.accepted_snapshot.is_some() || self.persistence.has_snapshot()
+    }
+}
+
+/// Raft trusts its input, and panics on some that no peer would send.
+fn is_well_formed(message: &Message) -> bool {
+    use MessageType::*;
+
+    match message.msg_type {
+        MsgReadIndex => message.term == 0 && message.entries.len() == 1,
+        MsgAppend => {
+            let mut indexes = message.entries.iter().map(|entry| entry.index).zip(1..);
+            message.term > 0 && indexes.all(|(index, n)| message.index.checked_add(n) == Some(index))
+        }
+        MsgAppendResponse | MsgHeartbeat | MsgHeartbeatResponse | MsgReadIndexResp
+        | MsgRequestVote | MsgRequestVoteResponse | MsgRequestPreVote
+        | MsgRequestPreVoteResponse | MsgTimeoutNow => message.term > 0,
+        _ => false,
+    }
+}

@@ -1,0 +1,166 @@
+//! Elections, and when a leader gives way: as it shuts down, and when its own disk hangs.
+
+use std::collections::BTreeMap;
+
+use quorate_messages::lease::Leading;
+use quorate_messages::{Error, MemberId, Reply, Term, Time};
+use quorate_proto::quorate::Forward;
+use rand::RngExt;
+
+use super::{Core, Effect};
+
+/// How many election timeouts a hand-over, or a write under a lost leader, is waited for.
+const PATIENCE_TIMEOUTS: u32 = 2;
+
+#[derive(Default)]
+pub struct Leadership {
+    observed: (Option<MemberId>, Term),
+    election_ticks: usize,
+    last_heard: BTreeMap<MemberId, Time>,
+    /// The latest forwarded batch of each incarnation, in the term of `forwards_term`.
+    forwards: BTreeMap<(MemberId, u64), u64>,
+    forwards_term: u64,
+    /// An index that a quorum of the others has on disk and this leader has not, and since when.
+    outrun: Option<(u64, Time)>,
+    leaving: bool,
+    hand_over: Option<(Reply<()>, Time)>,
+}
+
+impl Leadership {
+    pub fn heard_from(&mut self, peer: MemberId, now: Time) {
+        self.last_heard.insert(peer, now);
+    }
+
+    /// False for a repeat, and for a batch that a later one overtook.
+    pub fn is_first_sight(&mut self, from: MemberId, batch: &Forward) -> bool {
+        if std::mem::replace(&mut self.forwards_term, batch.term) != batch.term {
+            self.forwards.clear();
+        }
+        let latest = self.forwards.entry((from, batch.incarnation)).or_default();
+        let first = batch.number > *latest;
+        *latest = batch.number.max(*latest);
+        first
+    }
+}
+
+impl Core {
+    /// Answers once another member leads, or none can be found to.
+    pub fn hand_over(&mut self, reply: Reply<()>, now: Time) {
+        self.leadership.leaving = true;
+        if self.is_leader() && self.pass_leadership_on(now) {
+            let give_up_at = now + self.config.election_timeout() * PATIENCE_TIMEOUTS;
+            self.leadership.hand_over = Some((reply, give_up_at));
+        } else {
+            reply.send(Ok(()));
+        }
+    }
+
+    pub(super) fn prepare_first_election(&mut self) {
+        self.draw_election_timeout();
+        let raft = &mut self.raw.raft;
+        if raft.prs().is_singleton() && raft.promotable() {
+            self.raw.campaign().expect("a campaign is a local message");
+        } else if self.config.early_first_election {
+            raft.election_elapsed = self.config.election_ticks.saturating_sub(2);
+        }
+    }
+
+    /// Raft would draw this from the thread's generator, which no seed replays.
+    fn draw_election_timeout(&mut self) {
+        let ticks = self.config.election_ticks;
+        self.leadership.election_ticks = self.rng.random_range(ticks..2 * ticks);
+    }
+
+    pub(super) fn tick_raft(&mut self, now: Time) {
+        // A campaign reads the entries after the applied one, which a snapshot has just removed.
+        if self.is_installing() {
+            return;
+        }
+        if self.raw.raft.election_elapsed == 0 {
+            self.draw_election_timeout();
+        }
+        self.raw.raft.set_randomized_election_timeout(self.leadership.election_ticks);
+        self.raw.tick();
+
+        let must_give_way = self.is_leader() && (self.leadership.leaving || self.is_outrun(now));
+        let nobody_can_lead = must_give_way && !self.pass_leadership_on(now);
+        let over = |(_, give_up_at): &mut (_, Time)| nobody_can_lead || *give_up_at <= now;
+        if let Some((reply, _)) = self.leadership.hand_over.take_if(over) {
+            reply.send(Err(Error::NoLeader));
+        }
+    }
+
+    pub(super) fn may_take_over(&self) -> bool {
+        !self.leadership.leaving && !self.is_installing()
+    }
+
+    pub(super) fn observe_leadership(&mut self, now: Time) {
+        let status = self.status();
+        let (was_leader, _) = self.leadership.observed;
+        if self.leadership.observed == (status.leader, status.term) {
+            return;
+        }
+        self.leadership.observed = (status.leader, status.term);
+        self.leadership.outrun = None;
+        match (status.leader, was_leader) {
+            (Some(leader), _) => tracing::info!(%leader, term = status.term.0, "elected a leader"),
+            (None, Some(leader)) => tracing::info!(%leader, "lost the leader"),
+            (None, None) => {}
+        }
+
+        self.proposals.leader_changed(now + self.config.election_timeout() * PATIENCE_TIMEOUTS);
+        self.reads.retry();
+        self.effects.push(Effect::Lessor(Leading(self.is_leader().then_some(status.term))));
+        let another_leads = status.leader.is_some() && !self.is_leader();
+        if let Some((reply, _)) = self.leadership.hand_over.take_if(|_| another_leads) {
+            reply.send(Ok(()));
+        }
+    }
+
+    pub(super) fn lost_contact(&mut self, peer: MemberId) {
+        self.leadership.last_heard.remove(&peer);
+        if self.raw.raft.lead_transferee == Some(peer.0) {
+            self.raw.raft.abort_leader_transfer();
+        }
+    }
+
+    pub(super) fn is_in_contact(&self, peer: MemberId) -> bool {
+        self.leadership.last_heard.contains_key(&peer)
+    }
+
+    /// The other voters, with how much of the log each has on disk.
+    fn followers(&self) -> impl Iterator<Item = (u64, MemberId)> {
+        let progress = self.raw.raft.prs();
+        let follows = |id: u64| id != self.config.id.0 && progress.conf().voters().contains(id);
+        progress.iter().filter(move |(id, _)| follows(**id)).map(|(id, p)| (p.matched, MemberId(*id)))
+    }
+
+    /// Starts a transfer to the voter that is most up to date. False if none is answering.
+    fn pass_leadership_on(&mut self, now: Time) -> bool {
+        if self.raw.raft.lead_transferee.is_some() {
+            return true;
+        }
+        let answering = self.followers().filter_map(|(matched, id)| {
+            let heard = *self.leadership.last_heard.get(&id)?;
+            (now - heard < self.config.election_timeout()).then_some((matched, heard, id))
+        });
+        let Some((_, _, heir)) = answering.max() else { return false };
+        tracing::info!(to = %heir, "handing leadership over");
+        self.raw.transfer_leader(heir.0);
+        true
+    }
+
+    /// A leader whose disk hangs goes on heartbeating but cannot apply. When all disks are slow
+    /// the others are not ahead of it, and it stays.
+    fn is_outrun(&mut self, now: Time) -> bool {
+        let persisted = self.raw.raft.raft_log.persisted;
+        let mut matched: Vec<_> = self.followers().map(|(matched, _)| matched).collect();
+        matched.sort_unstable_by(|a, b| b.cmp(a));
+        let quorum = raft::majority(matched.len() + 1);
+        let ahead = matched.get(quorum - 1).map(|index| (*index, now));
+
+        let still_ahead = |(index, _): &(u64, Time)| *index > persisted;
+        self.leadership.outrun = self.leadership.outrun.filter(still_ahead).or(ahead.filter(still_ahead));
+        self.leadership.outrun.is_some_and(|(_, since)| now - since >= self.config.election_timeout())
+    }
+}

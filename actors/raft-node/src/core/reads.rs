@@ -1,0 +1,83 @@
+//! Read barriers. One ReadIndex serves every read that arrived before it was sent.
+
+use std::collections::VecDeque;
+
+use quorate_messages::consensus::ReadBarrier;
+use quorate_messages::{Error, LogIndex, MemberId, Time};
+use raft::ReadState;
+use tracing::Span;
+
+use super::Core;
+
+/// Raft drops a ReadIndex without a word, for one until its leader has committed in its term.
+const RETRY_TICKS: u32 = 3;
+
+struct Read {
+    barrier: ReadBarrier,
+    /// This attempt, or any later one, can answer it.
+    first_attempt: u64,
+    _span: Span,
+}
+
+pub struct Reads {
+    /// A context that is used twice gives stale reads. This makes ours differ from those of other
+    /// members and of earlier runs.
+    context_prefix: Vec<u8>,
+    waiting: VecDeque<Read>,
+    last_attempt: u64,
+    /// Set while the last attempt may still be answered.
+    retry_at: Option<Time>,
+}
+
+impl Reads {
+    pub fn new(id: MemberId, incarnation: u64) -> Self {
+        let context_prefix = [id.0.to_be_bytes(), incarnation.to_be_bytes()].concat();
+        Self { context_prefix, waiting: VecDeque::new(), last_attempt: 0, retry_at: None }
+    }
+
+    pub fn add(&mut self, barrier: ReadBarrier) {
+        let span = barrier.envelope.trace.span("raft.read_barrier");
+        self.waiting.push_back(Read { barrier, first_attempt: self.last_attempt + 1, _span: span });
+    }
+
+    pub fn confirmed(&mut self, state: &ReadState) {
+        let attempt = state.request_ctx.strip_prefix(self.context_prefix.as_slice());
+        let Some(Ok(attempt)) = attempt.map(|bytes| bytes.try_into().map(u64::from_be_bytes)) else {
+            return;
+        };
+        while let Some(read) = self.waiting.pop_front_if(|read| read.first_attempt <= attempt) {
+            read.barrier.reply.send(Ok(LogIndex(state.index)));
+        }
+        if attempt == self.last_attempt {
+            self.retry_at = None;
+        }
+    }
+
+    /// The last attempt has probably been dropped.
+    pub fn retry(&mut self) {
+        self.retry_at = None;
+    }
+
+    pub fn tick(&mut self, now: Time) {
+        for read in std::mem::take(&mut self.waiting) {
+            if read.barrier.envelope.deadline <= now || read.barrier.reply.is_abandoned() {
+                read.barrier.reply.send(Err(Error::Timeout));
+            } else {
+                self.waiting.push_back(read);
+            }
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn submit_reads(&mut self, now: Time) {
+        let reads = &mut self.reads;
+        let has_leader = self.raw.raft.leader_id != raft::INVALID_ID;
+        if has_leader && !reads.waiting.is_empty() && reads.retry_at.is_none_or(|at| at <= now) {
+            reads.last_attempt += 1;
+            reads.retry_at = Some(now + self.config.tick * RETRY_TICKS);
+            let context = [&reads.context_prefix[..], &reads.last_attempt.to_be_bytes()].concat();
+            self.raw.read_index(context);
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Turns raft's `Ready` into log writes, peer messages and entries for the applier.
+
+use prost::Message as _;
+use protobuf::Message as _;
+use quorate_messages::apply::{Committed, CommittedEntry};
+use quorate_messages::peer::ToPeer;
+use quorate_messages::{LogIndex, MemberId, Term, TraceContext};
+use quorate_proto::quorate::log_record::Kind;
+use quorate_proto::quorate::{EntryHeader, LogPoint, LogRecord, VoteState, peer_message};
+use raft::Ready;
+use raft::eraftpb::{Entry, Message, MessageType};
+
+use super::persistence::Unsynced;
+use super::{Core, Effect};
+use crate::entries;
+use crate::log::{LogRequest, LogWrite};
+
+impl Core {
+    pub(super) fn handle_ready(&mut self) {
+        let mut ready = self.raw.ready();
+        let term = Term(self.raw.raft.term);
+
+        let snapshot = (!ready.snapshot().is_empty()).then(|| self.start_install(&ready));
+        let write = (ready.must_sync() || self.persistence.wants_last_write())
+            .then(|| self.log_write(&ready, snapshot));
+        let bytes = ready.entries().iter().map(entries::weight).sum();
+        self.raw.mut_store().append(ready.take_entries());
+
+        // Nothing leaves in a term that a crash could forget. Past that, a leader replicates while
+        // it syncs, and a slow disk does not keep a follower from showing that it is alive.
+        let term_is_durable = self.persistence.durable_term() == term;
+        let mut messages = Vec::new();
+        for message in ready.take_messages() {
+            if term_is_durable { self.send_raft(message) } else { messages.push(message) }
+        }
+        for message in ready.take_persisted_messages() {
+            let promises_nothing = matches!(
+                message.msg_type,
+                MessageType::MsgHeartbeatResponse | MessageType::MsgReadIndex
+            );
+            if term_is_durable && promises_nothing {
+                self.send_raft(message);
+            } else {
+                messages.push(message);
+            }
+        }
+
+        for state in ready.read_states() {
+            self.reads.confirmed(state);
+        }
+        for entry in ready.take_committed_entries() {
+            self.commit(entry);
+        }
+
+        let snapshot = snapshot.map(|point| LogIndex(point.index));
+        let unsynced = Unsynced { ready: ready.number(), term, snapshot, bytes, messages };
+        let write = self.persistence.add(unsynced, write);
+        self.effects.extend(write.map(|write| Effect::Log(LogRequest::Write(write))));
+        self.raw.advance_append_async(ready);
+        self.release_persisted();
+    }
+
+    pub(super) fn release_persisted(&mut self) {
+        while let Some(synced) = self.persistence.next_synced() {
+            self.raw.on_persist_ready(synced.ready);
+            if let Some(index) = synced.snapshot {
+                self.applied(index);
+                self.effects.push(Effect::Log(LogRequest::Trim(index)));
+            }
+            for message in synced.messages {
+                self.send_raft(message);
+            }
+        }
+    }
+
+    fn start_install(&mut self, ready: &Ready) -> LogPoint {
+        let metadata = ready.snapshot().get_metadata();
+        let point = LogPoint { index: metadata.index, term: metadata.term };
+        self.raw.mut_store().reset(point, metadata.get_conf_state().clone());
+        self.proposals.skipped_by_snapshot();
+        self.backlog.skip_queued();
+        let staged = self.accepted_snapshot.take().expect("raft's snapshots all come staged");
+        self.effects.push(Effect::Apply(Committed::Snapshot(staged)));
+        point
+    }
+
+    fn log_write(&self, ready: &Ready, snapshot: Option<LogPoint>) -> LogWrite {
+        let raft = &self.raw.raft;
+        let state = VoteState { term: raft.term, vote: raft.vote, commit: raft.raft_log.committed };
+        let kinds = (snapshot.map(Kind::Reset).into_iter())
+            .chain(ready.entries().iter().map(|entry| Kind::Entry(entries::to_record(entry))))
+            .chain([Kind::State(state)]);
+        LogWrite {
+            number: ready.number(),
+            records: kinds.map(|kind| LogRecord { kind: Some(kind) }).collect(),
+            traces: ready.entries().iter().filter_map(sampled_trace).collect(),
+        }
+    }
+
+    fn commit(&mut self, entry: Entry) {
+        // A leader's first entry has no data, and from then on it answers ReadIndex.
+        if entry.data.is_empty() {
+            self.reads.retry();
+        }
+        let (index, term) = (LogIndex(entry.index), Term(entry.term));
+        let waiter = self.proposals.committed(term, &entry.context);
+        let (header, command) = (entry.context, entry.data);
+        self.backlog.push(CommittedEntry { index, term, header, command, waiter });
+    }
+
+    fn send_raft(&mut self, message: Message) {
+        let to = MemberId(message.to);
+        if message.msg_type == MessageType::MsgSnapshot {
+            self.effects.push(Effect::Peer(ToPeer::Snapshot { to, term: Term(message.term) }));
+        } else {
+            let encoded = message.write_to_bytes().expect("proto3 has no required fields");
+            self.send(to, peer_message::Kind::Raft(encoded.into()));
+        }
+    }
+}
+
+fn sampled_trace(entry: &Entry) -> Option<TraceContext> {
+    let envelope = EntryHeader::decode(entry.context.clone()).ok()?.envelope?;
+    Some(TraceContext::from_wire(&envelope.trace)).filter(|trace| trace.is_sampled())
+}

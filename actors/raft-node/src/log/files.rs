@@ -1,0 +1,103 @@
+//! The files beneath the log, behind a trait so that a simulator can lose and tear writes.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+const EXTENSION: &str = ".log";
+
+pub trait LogFiles: Send {
+    /// The segments' numbers, ascending.
+    fn list(&self) -> io::Result<Vec<u64>>;
+
+    fn read(&self, segment: u64) -> io::Result<Vec<u8>>;
+
+    /// Durable on return.
+    fn create(&mut self, segment: u64) -> io::Result<()>;
+
+    /// Durable on return.
+    fn remove(&mut self, segment: u64) -> io::Result<()>;
+
+    /// Durable after [`Self::sync`].
+    fn write(&mut self, segment: u64, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Durable after [`Self::sync`].
+    fn truncate(&mut self, segment: u64, length: u64) -> io::Result<()>;
+
+    fn sync(&mut self, segment: u64) -> io::Result<()>;
+
+    /// How an operator would find the segment.
+    fn name(&self, segment: u64) -> String;
+}
+
+pub struct DiskFiles {
+    dir: PathBuf,
+    open: Option<(u64, File)>,
+}
+
+impl DiskFiles {
+    pub fn new(dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), open: None }
+    }
+
+    fn path(&self, segment: u64) -> PathBuf {
+        self.dir.join(format!("{segment:016x}{EXTENSION}"))
+    }
+
+    fn file(&mut self, segment: u64) -> io::Result<&File> {
+        let file = match self.open.take() {
+            Some((number, file)) if number == segment => file,
+            _ => OpenOptions::new().write(true).open(self.path(segment))?,
+        };
+        Ok(&self.open.insert((segment, file)).1)
+    }
+
+    fn sync_dir(&self) -> io::Result<()> {
+        File::open(&self.dir)?.sync_all()
+    }
+}
+
+impl LogFiles for DiskFiles {
+    fn list(&self) -> io::Result<Vec<u64>> {
+        let mut segments = Vec::new();
+        for entry in fs::read_dir(&self.dir)? {
+            let name = entry?.file_name();
+            let stem = name.to_str().and_then(|name| name.strip_suffix(EXTENSION));
+            segments.extend(stem.and_then(|stem| u64::from_str_radix(stem, 16).ok()));
+        }
+        segments.sort_unstable();
+        Ok(segments)
+    }
+
+    fn read(&self, segment: u64) -> io::Result<Vec<u8>> {
+        fs::read(self.path(segment))
+    }
+
+    fn create(&mut self, segment: u64) -> io::Result<()> {
+        let mut options = OpenOptions::new();
+        options.write(true).create_new(true).mode(0o600).open(self.path(segment))?.sync_all()?;
+        self.sync_dir()
+    }
+
+    fn remove(&mut self, segment: u64) -> io::Result<()> {
+        fs::remove_file(self.path(segment))?;
+        self.sync_dir()
+    }
+
+    fn write(&mut self, segment: u64, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.file(segment)?.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&mut self, segment: u64, length: u64) -> io::Result<()> {
+        self.file(segment)?.set_len(length)
+    }
+
+    fn sync(&mut self, segment: u64) -> io::Result<()> {
+        self.file(segment)?.sync_data()
+    }
+
+    fn name(&self, segment: u64) -> String {
+        self.path(segment).display().to_string()
+    }
+}

@@ -1,0 +1,56 @@
+//! Calls that this member has forwarded to a peer, until they are answered.
+
+use std::collections::BTreeMap;
+
+use quorate_messages::peer::LeaderCall;
+use quorate_messages::{Error, Reply, Time};
+use quorate_proto::quorate::{
+    Answer, Call, LeaderRequest, LeaderResponse, answer, leader_response, peer_message::Kind,
+};
+
+pub struct Calls {
+    next_id: u64,
+    waiting: BTreeMap<u64, Reply<leader_response::Kind>>,
+}
+
+impl Calls {
+    /// The seed keeps an answer to an earlier run of this member from matching a new call.
+    pub fn new(seed: u64) -> Self {
+        Self { next_id: seed >> 1, waiting: BTreeMap::new() }
+    }
+
+    pub fn start(&mut self, LeaderCall { envelope, request, reply }: LeaderCall, now: Time) -> Kind {
+        while let Some(oldest) = self.waiting.first_entry()
+            && oldest.get().is_abandoned()
+        {
+            oldest.remove();
+        }
+        self.next_id += 1;
+        self.waiting.insert(self.next_id, reply);
+        Kind::Call(Call {
+            id: self.next_id,
+            envelope: Some(envelope.to_wire(now)),
+            request: Some(LeaderRequest { kind: Some(request) }),
+        })
+    }
+
+    pub fn answered(&mut self, Answer { id, result }: Answer) {
+        let Some(reply) = self.waiting.remove(&id) else { return };
+        // What this release cannot read leaves the call's fate unknown.
+        reply.send(match result {
+            Some(answer::Result::Response(response)) => response.kind.ok_or(Error::Timeout),
+            Some(answer::Result::Error(text)) => {
+                Err(Error::from_text(&text).unwrap_or(Error::Timeout))
+            }
+            None => Err(Error::Timeout),
+        });
+    }
+}
+
+pub fn answer(id: u64, result: Result<leader_response::Kind, Error>) -> Kind {
+    let result = match result {
+        Ok(kind) => answer::Result::Response(LeaderResponse { kind: Some(kind) }),
+        Err(error) => answer::Result::Error(error.to_string()),
+    };
+    Kind::Answer(Answer { id, result: Some(result) })
+}

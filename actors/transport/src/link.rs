@@ -1,0 +1,137 @@
+//! One peer's queue and backoff as a state machine.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use prost::Message;
+use quorate_proto::quorate::{PeerBatch, PeerMessage, peer_message::Kind};
+
+/// Past this, messages are dropped. Raft sends again whatever still matters.
+const QUEUE_BYTES_MAX: usize = 64 << 20;
+const BATCH_BYTES: usize = 1 << 20;
+const BACKOFF_MIN: Duration = Duration::from_millis(25);
+/// Under the default election timeout, so that a peer that is back hears from its leader first.
+const BACKOFF_MAX: Duration = Duration::from_millis(400);
+
+#[derive(Debug, PartialEq)]
+pub enum LinkEffect {
+    /// Answer with [`Link::ready`] or [`Link::failed`].
+    Connect,
+    /// Answer with [`Link::ready`] or [`Link::failed`].
+    Write(PeerBatch),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Phase {
+    #[default]
+    Disconnected,
+    BackingOff,
+    Connecting,
+    Idle,
+    Writing,
+}
+
+#[derive(Default)]
+pub struct Link {
+    phase: Phase,
+    queue: VecDeque<PeerMessage>,
+    queued_bytes: usize,
+    backoff: Duration,
+}
+
+impl Link {
+    /// False if some were dropped.
+    #[must_use]
+    pub fn enqueue(&mut self, messages: Vec<Kind>) -> bool {
+        for kind in messages {
+            if self.queued_bytes >= QUEUE_BYTES_MAX {
+                return false;
+            }
+            let message = PeerMessage { kind: Some(kind) };
+            self.queued_bytes += message.encoded_len();
+            self.queue.push_back(message);
+        }
+        true
+    }
+
+    /// The connection is open, and has taken all that it was given.
+    pub fn ready(&mut self) {
+        (self.phase, self.backoff) = (Phase::Idle, Duration::ZERO);
+    }
+
+    /// Drops what is queued, and returns how long to wait before [`Self::retry`].
+    pub fn failed(&mut self) -> Duration {
+        let backoff = (self.backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX);
+        *self = Self { phase: Phase::BackingOff, backoff, ..Self::default() };
+        backoff
+    }
+
+    /// The wait is over, or the peer has shown that it is back.
+    pub fn retry(&mut self) {
+        if self.phase == Phase::BackingOff {
+            self.phase = Phase::Disconnected;
+        }
+    }
+
+    pub fn next_effect(&mut self) -> Option<LinkEffect> {
+        match self.phase {
+            Phase::Disconnected => {
+                self.phase = Phase::Connecting;
+                Some(LinkEffect::Connect)
+            }
+            Phase::Idle if !self.queue.is_empty() => {
+                let (mut messages, mut bytes) = (Vec::new(), 0);
+                while let Some(message) = self.queue.pop_front_if(|_| bytes < BATCH_BYTES) {
+                    bytes += message.encoded_len();
+                    messages.push(message);
+                }
+                self.queued_bytes -= bytes;
+                self.phase = Phase::Writing;
+                Some(LinkEffect::Write(PeerBatch { messages }))
+            }
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn raft(bytes: usize) -> Vec<Kind> {
+        vec![Kind::Raft(vec![0; bytes].into())]
+    }
+
+    #[test]
+    fn messages_that_arrive_during_a_write_share_the_next() {
+        let mut link = Link::default();
+        assert_eq!(link.next_effect(), Some(LinkEffect::Connect));
+        link.ready();
+        assert!(link.enqueue(raft(1)));
+        assert!(link.next_effect().is_some());
+
+        assert!(link.enqueue(raft(2)) && link.enqueue(raft(3)));
+        assert_eq!(link.next_effect(), None);
+        link.ready();
+        let Some(LinkEffect::Write(batch)) = link.next_effect() else { panic!("no write") };
+        assert_eq!(batch.messages.len(), 2);
+    }
+
+    #[test]
+    fn the_queue_for_a_stalled_peer_is_bounded() {
+        let mut link = Link::default();
+        assert_eq!((0..100).filter(|_| link.enqueue(raft(1 << 20))).count(), 64);
+    }
+
+    #[test]
+    fn backoff_doubles_up_to_a_limit_and_success_resets_it() {
+        let mut link = Link::default();
+        let waits: Vec<_> = (0..6).map(|_| link.failed().as_millis()).collect();
+        assert_eq!(waits, [25, 50, 100, 200, 400, 400]);
+        assert_eq!(link.next_effect(), None);
+        link.retry();
+        assert_eq!(link.next_effect(), Some(LinkEffect::Connect));
+        link.ready();
+        assert_eq!(link.failed().as_millis(), 25);
+    }
+}

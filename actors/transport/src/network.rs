@@ -1,0 +1,15 @@
+//! The network, behind a trait so that a simulator can supply its own.
+
+use std::io;
+
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// An ordered stream of bytes. It fails, in bounded time, if the other end stops taking them.
+pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
+
+pub trait Network: Send + Sync {
+    fn connect<'a>(&'a self, peer_url: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>>;
+}

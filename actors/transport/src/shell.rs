@@ -1,0 +1,185 @@
+//! Runs one peer's [`Link`] as an actor.
+
+use std::sync::Arc;
+
+use actix::prelude::*;
+use prometheus::IntCounter;
+use quorate_messages::consensus::PeerEvent;
+use quorate_messages::peer::LeaderCall;
+use quorate_messages::{Lifeline, MemberId, Term};
+use quorate_proto::quorate::{Answer, PeerBatch, peer_message::Kind};
+use tokio::io::{AsyncReadExt, WriteHalf};
+
+use crate::calls::Calls;
+use crate::mesh::Shared;
+use crate::wire::{self, WireError};
+use crate::{Connection, Link, LinkEffect, snapshot};
+
+#[derive(Message)]
+#[rtype(result = "()")]
+pub enum ForPeer {
+    Messages(Vec<Kind>),
+    Snapshot(Term),
+    Call(LeaderCall),
+    Answered(Answer),
+    /// The peer has dialled this member, so it is up.
+    Seen,
+}
+
+pub struct Transport {
+    peer: MemberId,
+    /// The first is in use. A failure moves on to the next.
+    urls: Vec<String>,
+    shared: Arc<Shared>,
+    link: Link,
+    calls: Calls,
+    /// Absent while there is no connection, and while a write has it.
+    writer: Option<WriteHalf<Box<dyn Connection>>>,
+    /// The connection's futures, which end together.
+    writing: Option<SpawnHandle>,
+    watching: Option<SpawnHandle>,
+    snapshot: Option<SpawnHandle>,
+    /// A failure is logged once, not at every retry.
+    last_failure: Option<String>,
+    sent_bytes: IntCounter,
+    _lifeline: Lifeline,
+}
+
+impl Transport {
+    pub fn new(peer: MemberId, urls: Vec<String>, shared: Arc<Shared>) -> Self {
+        Self {
+            peer,
+            urls,
+            link: Link::default(),
+            calls: Calls::new(shared.site.seed),
+            writer: None,
+            writing: None,
+            watching: None,
+            snapshot: None,
+            last_failure: None,
+            sent_bytes: shared.sent_bytes.with_label_values(&[peer.to_string()]),
+            _lifeline: shared.halt.lifeline("transport"),
+            shared,
+        }
+    }
+
+    fn url(&self) -> String {
+        self.urls.first().cloned().unwrap_or_default()
+    }
+
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        match self.link.next_effect() {
+            Some(LinkEffect::Connect) => self.connect(ctx),
+            Some(LinkEffect::Write(batch)) => self.write(batch, ctx),
+            None => {}
+        }
+    }
+
+    fn connect(&mut self, ctx: &mut Context<Self>) {
+        let (shared, url, peer) = (self.shared.clone(), self.url(), self.peer);
+        let dial = async move { wire::dial(&shared.site, &url, peer, None).await };
+        ctx.spawn(dial.into_actor(self).map(|result, this, ctx| match result {
+            Ok(connection) => this.connected(connection, ctx),
+            Err(error) => this.failed(&error, ctx),
+        }));
+    }
+
+    fn connected(&mut self, connection: Box<dyn Connection>, ctx: &mut Context<Self>) {
+        tracing::info!(peer = %self.peer, url = self.url(), "connected to a peer");
+        self.last_failure = None;
+        let (mut reader, writer) = tokio::io::split(connection);
+        // The peer never writes here, so a read ends only with the connection. Without it the
+        // next message, perhaps a vote, would be lost in finding that out.
+        let closed = async move { reader.read_u8().await };
+        let closed = closed.into_actor(self).map(|_, this, ctx| this.failed(&WireError::Closed, ctx));
+        self.watching = Some(ctx.spawn(closed));
+        self.ready(writer, ctx);
+    }
+
+    fn ready(&mut self, writer: WriteHalf<Box<dyn Connection>>, ctx: &mut Context<Self>) {
+        (self.writer, self.writing) = (Some(writer), None);
+        self.link.ready();
+        self.advance(ctx);
+    }
+
+    fn write(&mut self, batch: PeerBatch, ctx: &mut Context<Self>) {
+        let mut writer = self.writer.take().expect("the link writes only when it is ready");
+        let write = async move { wire::write(&mut writer, &batch).await.map(|sent| (writer, sent)) };
+        self.writing = Some(ctx.spawn(write.into_actor(self).map(|result, this, ctx| match result {
+            Ok((writer, sent)) => {
+                this.sent_bytes.inc_by(sent as u64);
+                this.ready(writer, ctx);
+            }
+            Err(error) => this.failed(&error.into(), ctx),
+        })));
+    }
+
+    fn failed(&mut self, error: &WireError, ctx: &mut Context<Self>) {
+        let error = error.to_string();
+        if self.last_failure.as_ref() != Some(&error) {
+            tracing::warn!(peer = %self.peer, url = self.url(), error, "cannot reach a peer");
+        }
+        self.last_failure = Some(error);
+        self.writer = None;
+        for future in [self.writing.take(), self.watching.take()].into_iter().flatten() {
+            ctx.cancel_future(future);
+        }
+        if !self.urls.is_empty() {
+            self.urls.rotate_left(1);
+        }
+        self.shared.outputs.raft_node.do_send(PeerEvent::Unreachable(self.peer));
+        ctx.run_later(self.link.failed(), |this, ctx| {
+            this.link.retry();
+            this.advance(ctx);
+        });
+    }
+
+    fn enqueue(&mut self, messages: Vec<Kind>) {
+        if !self.link.enqueue(messages) {
+            self.shared.outputs.raft_node.do_send(PeerEvent::Unreachable(self.peer));
+        }
+    }
+
+    /// Raft asks again only once it has stopped waiting for the last one.
+    fn send_snapshot(&mut self, term: Term, ctx: &mut Context<Self>) {
+        let (shared, url, to) = (self.shared.clone(), self.url(), self.peer);
+        let transfer = async move {
+            let result = snapshot::send(&shared, &url, to, term).await;
+            match &result {
+                Ok(bytes) => tracing::info!(peer = %to, bytes, "sent a snapshot"),
+                Err(error) => tracing::warn!(peer = %to, %error, "could not send a snapshot"),
+            }
+            let delivered = result.is_ok();
+            shared.outputs.raft_node.do_send(PeerEvent::SnapshotSent { to, delivered });
+        };
+        if let Some(outdated) = self.snapshot.replace(ctx.spawn(transfer.into_actor(self))) {
+            ctx.cancel_future(outdated);
+        }
+    }
+}
+
+impl Actor for Transport {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.advance(ctx);
+    }
+}
+
+impl Handler<ForPeer> for Transport {
+    type Result = ();
+
+    fn handle(&mut self, message: ForPeer, ctx: &mut Context<Self>) {
+        match message {
+            ForPeer::Messages(messages) => self.enqueue(messages),
+            ForPeer::Snapshot(term) => self.send_snapshot(term, ctx),
+            ForPeer::Call(call) => {
+                let call = self.calls.start(call, self.shared.site.clock.now());
+                self.enqueue(vec![call]);
+            }
+            ForPeer::Answered(answer) => self.calls.answered(answer),
+            ForPeer::Seen => self.link.retry(),
+        }
+        self.advance(ctx);
+    }
+}

@@ -1,0 +1,278 @@
+//! One gRPC stream: its watchers, its window, and the responses that are ready for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+use prost::Message;
+use quorate_messages::watch::{Change, Delivery, History, Replayed, STREAM_WINDOW_BYTES};
+use quorate_messages::{Fault, KeyRange, Revision};
+use quorate_proto::etcdserverpb::{ResponseHeader, WatchCreateRequest, WatchResponse};
+use quorate_proto::mvccpb::Event;
+
+use crate::index::RangeIndex;
+use crate::watcher::{Standing, WatchId, Watcher};
+
+/// What a response or an event takes of the window, beyond its keys and values.
+const OVERHEAD_BYTES: usize = 64;
+/// Watchers whose cursors are this close catch up together, from one reading of the history.
+const COHORT_REVISIONS: i64 = 1024;
+
+#[derive(Default)]
+pub struct Stream {
+    watchers: BTreeMap<WatchId, Watcher>,
+    next_id: i64,
+    behind: BTreeSet<(Revision, WatchId)>,
+    /// Catching up sweeps upwards and starts over, so that every cursor gets its turn.
+    sweep_from: Revision,
+    progress_requested: bool,
+
+    /// Bytes that are ready or sent, and that the client has not taken.
+    unread: usize,
+    /// The latest revision offered, and whether the window was open when it began. A revision
+    /// goes out whole or not at all.
+    admitting: (Revision, bool),
+    with_events: Vec<WatchId>,
+    ready: Delivery,
+}
+
+fn response(WatchId(watch_id): WatchId, revision: Revision) -> WatchResponse {
+    let header = Some(ResponseHeader { revision: revision.0, ..Default::default() });
+    WatchResponse { header, watch_id, ..Default::default() }
+}
+
+impl Stream {
+    pub fn ranges(&self) -> impl Iterator<Item = (WatchId, &KeyRange)> {
+        self.watchers.iter().map(|(id, watcher)| (*id, &watcher.range))
+    }
+
+    pub fn behind_count(&self) -> usize {
+        self.behind.len()
+    }
+
+    pub fn can_catch_up(&self) -> bool {
+        !self.behind.is_empty() && self.has_room()
+    }
+
+    fn has_room(&self) -> bool {
+        self.unread < STREAM_WINDOW_BYTES
+    }
+
+    pub fn consumed(&mut self, weight: usize) {
+        self.unread -= weight;
+    }
+
+    fn charge(&mut self, bytes: usize) {
+        self.unread += bytes + OVERHEAD_BYTES;
+        self.ready.weight += bytes + OVERHEAD_BYTES;
+    }
+
+    fn respond(&mut self, response: WatchResponse) {
+        self.charge(0);
+        self.ready.responses.push(response);
+    }
+
+    pub fn take_ready(&mut self) -> Option<Delivery> {
+        (!self.ready.responses.is_empty()).then(|| std::mem::take(&mut self.ready))
+    }
+
+    pub fn create(
+        &mut self,
+        request: &WatchCreateRequest,
+        revision: Revision,
+    ) -> Option<(WatchId, &KeyRange)> {
+        let admitted = Watcher::new(request)
+            .and_then(|watcher| Ok((self.claim(WatchId(request.watch_id))?, watcher)));
+        let (id, watcher) = match admitted {
+            Ok(admitted) => admitted,
+            Err(cancel_reason) => {
+                let refusal = response(WatchId::NONE, revision);
+                self.respond(WatchResponse { created: true, canceled: true, cancel_reason, ..refusal });
+                return None;
+            }
+        };
+        self.respond(WatchResponse { created: true, ..response(id, revision) });
+        let start = watcher.start;
+        self.watchers.insert(id, watcher);
+        if (Revision(1)..=revision).contains(&start) {
+            self.set_standing(id, Standing::Behind(start));
+        }
+        Some((id, &self.watchers[&id].range))
+    }
+
+    fn claim(&mut self, chosen: WatchId) -> Result<WatchId, String> {
+        if chosen != WatchId::AUTOMATIC {
+            let taken = self.watchers.contains_key(&chosen);
+            let refusal = "mvcc: duplicate watch ID provided on the WatchStream";
+            return if taken { Err(refusal.to_owned()) } else { Ok(chosen) };
+        }
+        while self.watchers.contains_key(&WatchId(self.next_id)) {
+            self.next_id += 1;
+        }
+        self.next_id += 1;
+        Ok(WatchId(self.next_id - 1))
+    }
+
+    /// As in etcd, an unknown id gets no answer.
+    pub fn cancel(&mut self, id: WatchId, revision: Revision) -> Option<KeyRange> {
+        let watcher = self.watchers.remove(&id)?;
+        if let Standing::Behind(cursor) = watcher.standing {
+            self.behind.remove(&(cursor, id));
+        }
+        self.respond(WatchResponse { canceled: true, ..response(id, revision) });
+        Some(watcher.range)
+    }
+
+    fn set_standing(&mut self, id: WatchId, standing: Standing) {
+        let Some(watcher) = self.watchers.get_mut(&id) else { return };
+        if let Standing::Behind(cursor) = std::mem::replace(&mut watcher.standing, standing) {
+            self.behind.remove(&(cursor, id));
+        }
+        if let Standing::Behind(cursor) = standing {
+            self.behind.insert((cursor, id));
+        }
+    }
+
+    /// A change, as it happens, for a watcher whose range holds its key.
+    pub fn offer(&mut self, id: WatchId, change: &Change) {
+        if self.admitting.0 != change.revision {
+            self.admitting = (change.revision, self.has_room());
+        }
+        let watcher = &self.watchers[&id];
+        if watcher.standing != Standing::Live || !watcher.wants(change) {
+            return;
+        }
+        if self.admitting.1 {
+            self.add_event(id, change);
+        } else {
+            self.set_standing(id, Standing::Behind(change.revision));
+        }
+    }
+
+    fn add_event(&mut self, id: WatchId, change: &Change) {
+        let Some(watcher) = self.watchers.get_mut(&id) else { return };
+        if watcher.events.is_empty() {
+            self.with_events.push(id);
+        }
+        let event = watcher.event(change);
+        let bytes = event.encoded_len();
+        watcher.events.push(event);
+        watcher.quiet = false;
+        self.charge(bytes);
+    }
+
+    /// Turns the events added so far into responses.
+    pub fn seal_events(&mut self, revision: Revision, fragment_bytes: usize) {
+        for id in std::mem::take(&mut self.with_events) {
+            let Some(watcher) = self.watchers.get_mut(&id) else { continue };
+            let mut events = std::mem::take(&mut watcher.events);
+            let limit = if watcher.fragment { fragment_bytes } else { usize::MAX };
+            while !events.is_empty() {
+                let rest = events.split_off(fitting(&events, limit));
+                let fragment = !rest.is_empty();
+                self.respond(WatchResponse { events, fragment, ..response(id, revision) });
+                events = rest;
+            }
+        }
+    }
+
+    /// The store skipped from `revision` to a later one.
+    pub fn fall_behind(&mut self, revision: Revision, now_at: Revision) {
+        let live = self.watchers.iter().filter(|(_, w)| w.standing == Standing::Live);
+        let cursors: Vec<_> = live.map(|(id, w)| (*id, w.start.max(revision.next()))).collect();
+        for (id, cursor) in cursors.into_iter().filter(|(_, cursor)| *cursor <= now_at) {
+            self.set_standing(id, Standing::Behind(cursor));
+        }
+    }
+
+    /// Reads one stretch of history for the next watchers that are behind.
+    pub fn catch_up(
+        &mut self,
+        history: &dyn History,
+        revision: Revision,
+        fragment_bytes: usize,
+    ) -> Result<(), Fault> {
+        let lowest = |cursor| (cursor, WatchId(i64::MIN));
+        let next = self.behind.range(lowest(self.sweep_from)..).next().or(self.behind.first());
+        let Some(&(from, _)) = next else { return Ok(()) };
+        let end = Revision(from.0.saturating_add(COHORT_REVISIONS));
+        let cohort: Vec<_> = self.behind.range(lowest(from)..lowest(end)).copied().collect();
+        let mut index = RangeIndex::default();
+        for &(cursor, id) in &cohort {
+            index.insert(&self.watchers[&id].range, (cursor, id));
+        }
+
+        let wanted = |key: &[u8]| index.covers(Bytes::copy_from_slice(key));
+        let replayed = history.replay(from, revision, &wanted, &mut |changes| {
+            for change in changes {
+                index.each_at(change.current.key(), |(cursor, id)| {
+                    if cursor <= change.revision && self.watchers[&id].wants(change) {
+                        self.add_event(id, change);
+                    }
+                });
+            }
+            if self.has_room() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+
+        match replayed {
+            Replayed::Through(through) => {
+                self.seal_events(through, fragment_bytes);
+                let standing =
+                    if through < revision { Standing::Behind(through.next()) } else { Standing::Live };
+                for (_, id) in cohort.into_iter().filter(|(cursor, _)| *cursor <= through) {
+                    self.set_standing(id, standing);
+                }
+                self.sweep_from = through.next().next();
+            }
+            Replayed::Compacted(oldest) => {
+                for (_, id) in cohort.into_iter().filter(|(cursor, _)| *cursor < oldest) {
+                    self.set_standing(id, Standing::Compacted);
+                    // etcd leaves the revision out of this header.
+                    let ended = response(id, Revision(0));
+                    self.respond(WatchResponse { canceled: true, compact_revision: oldest.0, ..ended });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn request_progress(&mut self) {
+        self.progress_requested = true;
+    }
+
+    /// A progress response promises that every watcher has had all events up to it, so a request
+    /// waits for those that are behind. With no watcher, or one that starts in the future, there
+    /// is nothing to promise, and as in etcd no answer.
+    pub fn answer_progress_request(&mut self, revision: Revision) {
+        if !self.behind.is_empty() || !std::mem::take(&mut self.progress_requested) {
+            return;
+        }
+        let live = self.watchers.values().filter(|watcher| watcher.standing == Standing::Live);
+        if live.map(|watcher| watcher.start).max().is_some_and(|start| start <= revision) {
+            self.respond(response(WatchId::NONE, revision));
+        }
+    }
+
+    pub fn notify_progress(&mut self, revision: Revision) {
+        let mut due = Vec::new();
+        for (id, watcher) in &mut self.watchers {
+            let current = watcher.standing == Standing::Live && watcher.start <= revision;
+            if std::mem::replace(&mut watcher.quiet, true) && watcher.progress_notify && current {
+                due.push(*id);
+            }
+        }
+        if self.has_room() {
+            due.into_iter().for_each(|id| self.respond(response(id, revision)));
+        }
+    }
+}
+
+/// How many of the events make a response smaller than `limit`. At least one.
+fn fitting(events: &[Event], limit: usize) -> usize {
+    let mut bytes = OVERHEAD_BYTES;
+    let fits = |event: &&Event| {
+        bytes += prost::encoding::message::encoded_len(11, *event);
+        bytes < limit
+    };
+    events.iter().take_while(fits).count().max(1)
+}

@@ -1,0 +1,86 @@
+//! One watch: what it asked for, and where it stands.
+
+use bytes::Bytes;
+use quorate_messages::watch::Change;
+use quorate_messages::{Error, KeyRange, Revision};
+use quorate_proto::etcdserverpb::WatchCreateRequest;
+use quorate_proto::etcdserverpb::watch_create_request::FilterType;
+use quorate_proto::mvccpb::{Event, event::EventType};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WatchId(pub i64);
+
+impl WatchId {
+    /// In a request, asks the server to choose.
+    pub const AUTOMATIC: Self = Self(0);
+    /// In a response, stands for no watch, or for all of the stream's.
+    pub const NONE: Self = Self(-1);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// It has been sent all there is, and gets changes as they come.
+    Live,
+    /// It has been sent all before this revision.
+    Behind(Revision),
+    /// It has ended, and as in etcd keeps its id until the client cancels it.
+    Compacted,
+}
+
+pub struct Watcher {
+    pub range: KeyRange,
+    /// Zero if it began at whatever was the latest revision.
+    pub start: Revision,
+    pub standing: Standing,
+    pub fragment: bool,
+    pub progress_notify: bool,
+    /// It has had no event since the last round of progress notifications.
+    pub quiet: bool,
+    /// Events for its next response.
+    pub events: Vec<Event>,
+    prev_kv: bool,
+    no_put: bool,
+    no_delete: bool,
+}
+
+impl Watcher {
+    /// The error is the response's `cancel_reason`.
+    pub fn new(request: &WatchCreateRequest) -> Result<Self, String> {
+        if request.start_revision < 0 {
+            return Err(Error::Compacted.to_string());
+        }
+        // Copied, so that a long-lived watch does not hold on to the connection's buffer.
+        let key = Bytes::copy_from_slice(if request.key.is_empty() { &[0] } else { &request.key });
+        let range = KeyRange::new(&key, &Bytes::copy_from_slice(&request.range_end));
+        if range.is_empty() {
+            return Err("mvcc: watcher range is empty".to_owned());
+        }
+        Ok(Self {
+            range,
+            start: Revision(request.start_revision),
+            standing: Standing::Live,
+            fragment: request.fragment,
+            progress_notify: request.progress_notify,
+            quiet: true,
+            events: Vec::new(),
+            prev_kv: request.prev_kv,
+            no_put: request.filters.contains(&(FilterType::Noput as i32)),
+            no_delete: request.filters.contains(&(FilterType::Nodelete as i32)),
+        })
+    }
+
+    /// For a change within its range.
+    pub fn wants(&self, change: &Change) -> bool {
+        change.revision >= self.start && !(if change.deleted { self.no_delete } else { self.no_put })
+    }
+
+    pub fn event(&self, change: &Change) -> Event {
+        // A key that was deleted and put again within one revision counts as new.
+        let with_previous = self.prev_kv && change.current.fields().version != 1;
+        Event {
+            r#type: (if change.deleted { EventType::Delete } else { EventType::Put }) as i32,
+            kv: Some(change.current.clone()),
+            prev_kv: change.previous.as_ref().filter(|_| with_previous).cloned(),
+        }
+    }
+}
