@@ -102,4 +102,3 @@ impl Core {
         self.reign.as_mut().map(|reign| reign.advance(&self.leases, now)).unwrap_or_default()
     }
 }
-

@@ -88,7 +88,13 @@ impl Reign {
         proposals
     }
 
-    pub fn settled(&mut self, leases: &Leases, ticket: Ticket, result: Result<(), Error>, retry_at: Time) {
+    pub fn settled(
+        &mut self,
+        leases: &Leases,
+        ticket: Ticket,
+        result: Result<(), Error>,
+        retry_at: Time,
+    ) {
         if let Some(grant) = ticket.expiry {
             self.expiries_in_flight -= 1;
             let id = LeaseId(grant.id);
@@ -134,11 +140,7 @@ impl Reign {
     }
 
     /// One batch is in flight at a time, so its success tells what the log holds.
-    fn checkpoint(
-        &mut self,
-        leases: &Leases,
-        now: Time,
-    ) -> Option<Proposal> {
+    fn checkpoint(&mut self, leases: &Leases, now: Time) -> Option<Proposal> {
         if self.checkpoints_in_flight.is_some() || self.next_checkpoints.is_empty() {
             return None;
         }
@@ -170,6 +172,9 @@ impl Reign {
     pub fn end(self) {
         let in_flight = self.checkpoints_in_flight.unwrap_or_default();
         let waiting = [self.ending, self.next_checkpoints, in_flight];
-        answer(waiting.into_iter().flat_map(BTreeMap::into_values).flatten(), Err(Error::NotLeader));
+        answer(
+            waiting.into_iter().flat_map(BTreeMap::into_values).flatten(),
+            Err(Error::NotLeader),
+        );
     }
 }

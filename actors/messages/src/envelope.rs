@@ -17,7 +17,10 @@ pub struct Envelope {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
     Anonymous,
-    User { name: String, auth_revision: u64 },
+    User {
+        name: String,
+        auth_revision: u64,
+    },
     /// The cluster acting on its own behalf, as when a lease expires.
     Internal,
 }

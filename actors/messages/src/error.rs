@@ -50,6 +50,8 @@ errors! {
     LeaseExists => FailedPrecondition, "etcdserver: lease already exists";
     LeaseTtlTooLarge => OutOfRange, "etcdserver: too large lease TTL";
 
+    AuthNotEnabled => FailedPrecondition, "etcdserver: authentication is not enabled";
+
     NoLeader => Unavailable, "etcdserver: no leader";
     NotLeader => FailedPrecondition, "etcdserver: not leader";
     LeaderChanged => Unavailable, "etcdserver: leader changed";

@@ -6,7 +6,10 @@ use bytes::Bytes;
 pub enum KeyRange {
     Single(Bytes),
     /// From `start` up to, but without, `end`. Empty unless `start < end`.
-    Between { start: Bytes, end: Bytes },
+    Between {
+        start: Bytes,
+        end: Bytes,
+    },
     From(Bytes),
 }
 

@@ -7,9 +7,15 @@ use crate::{Envelope, MemberId, Reply, Term};
 /// From the raft node. Delivery is not promised.
 #[derive(Debug)]
 pub enum ToPeer {
-    Messages { to: MemberId, messages: Vec<peer_message::Kind> },
+    Messages {
+        to: MemberId,
+        messages: Vec<peer_message::Kind>,
+    },
     /// Always answered by `PeerEvent::SnapshotSent`.
-    Snapshot { to: MemberId, term: Term },
+    Snapshot {
+        to: MemberId,
+        term: Term,
+    },
 }
 
 /// A request that only the leader can answer. There is no way to send one without its envelope.

@@ -193,7 +193,8 @@ impl Core {
             let _span = trace.span("store.apply");
             let compacted = store.compacted();
 
-            let writer = Writer::new(store, &mut changes, &mut self.lease_changes, waiter.is_some());
+            let writer =
+                Writer::new(store, &mut changes, &mut self.lease_changes, waiter.is_some());
             let result = match writer.apply(action) {
                 Ok(outcome) => Ok(outcome),
                 Err(Failure::Refused(error)) => Err(error),
@@ -214,10 +215,18 @@ impl Core {
         Ok(())
     }
 
-    fn install(&mut self, staged: StagedSnapshot, effects: &mut Effects) -> Result<Snapshot, Fault> {
+    fn install(
+        &mut self,
+        staged: StagedSnapshot,
+        effects: &mut Effects,
+    ) -> Result<Snapshot, Fault> {
         staged.database.install()?;
         let store = current(&*self.files)?;
-        tracing::info!(index = staged.index.0, revision = store.revision().0, "installed a snapshot");
+        tracing::info!(
+            index = staged.index.0,
+            revision = store.revision().0,
+            "installed a snapshot"
+        );
         self.reader.publish(store.view.clone());
         self.durable = store.view.progress;
         self.lease_changes = vec![LeaseChange::Reset(store.leases()?)];

@@ -38,7 +38,8 @@ impl Overlay {
         &'a self,
         table: Table,
         from: &[u8],
-    ) -> imbl::ordmap::RangedIter<'a, Bytes, Option<Bytes>, imbl::shared_ptr::DefaultSharedPtr> {
+    ) -> imbl::ordmap::RangedIter<'a, Bytes, Option<Bytes>, imbl::shared_ptr::DefaultSharedPtr>
+    {
         self.tables[table as usize].range::<_, [u8]>((Bound::Included(from), Bound::Unbounded))
     }
 

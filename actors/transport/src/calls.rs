@@ -19,7 +19,11 @@ impl Calls {
         Self { next_id: seed >> 1, waiting: BTreeMap::new() }
     }
 
-    pub fn start(&mut self, LeaderCall { envelope, request, reply }: LeaderCall, now: Time) -> Kind {
+    pub fn start(
+        &mut self,
+        LeaderCall { envelope, request, reply }: LeaderCall,
+        now: Time,
+    ) -> Kind {
         while let Some(oldest) = self.waiting.first_entry()
             && oldest.get().is_abandoned()
         {

@@ -52,7 +52,8 @@ async fn converse(
     let unhandled = Arc::new(Semaphore::new(UNHANDLED_BYTES_MAX));
     let call_slots = Arc::new(Semaphore::new(CALLS_IN_FLIGHT_MAX));
     loop {
-        let (batch, size) = frames.read::<PeerBatch>(&mut connection, wire::FRAME_BYTES_MAX).await?;
+        let (batch, size) =
+            frames.read::<PeerBatch>(&mut connection, wire::FRAME_BYTES_MAX).await?;
         received_bytes.inc_by(size as u64);
         let mut messages = Vec::with_capacity(batch.messages.len());
         for kind in batch.messages.into_iter().filter_map(|message| message.kind) {

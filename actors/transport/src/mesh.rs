@@ -84,7 +84,11 @@ impl Mesh {
             let id = MemberId(peer.id);
             (id, Transport::new(id, peer.peer_ur_ls.clone(), shared.clone()).start())
         });
-        Self { transports: Arc::new(transports.collect()), shared, _lifeline: halt.lifeline("mesh") }
+        Self {
+            transports: Arc::new(transports.collect()),
+            shared,
+            _lifeline: halt.lifeline("mesh"),
+        }
     }
 }
 

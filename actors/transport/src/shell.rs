@@ -91,7 +91,8 @@ impl Transport {
         // The peer never writes here, so a read ends only with the connection. Without it the
         // next message, perhaps a vote, would be lost in finding that out.
         let closed = async move { reader.read_u8().await };
-        let closed = closed.into_actor(self).map(|_, this, ctx| this.failed(&WireError::Closed, ctx));
+        let closed =
+            closed.into_actor(self).map(|_, this, ctx| this.failed(&WireError::Closed, ctx));
         self.watching = Some(ctx.spawn(closed));
         self.ready(writer, ctx);
     }
@@ -104,14 +105,16 @@ impl Transport {
 
     fn write(&mut self, batch: PeerBatch, ctx: &mut Context<Self>) {
         let mut writer = self.writer.take().expect("the link writes only when it is ready");
-        let write = async move { wire::write(&mut writer, &batch).await.map(|sent| (writer, sent)) };
-        self.writing = Some(ctx.spawn(write.into_actor(self).map(|result, this, ctx| match result {
-            Ok((writer, sent)) => {
-                this.sent_bytes.inc_by(sent as u64);
-                this.ready(writer, ctx);
-            }
-            Err(error) => this.failed(&error.into(), ctx),
-        })));
+        let write =
+            async move { wire::write(&mut writer, &batch).await.map(|sent| (writer, sent)) };
+        self.writing =
+            Some(ctx.spawn(write.into_actor(self).map(|result, this, ctx| match result {
+                Ok((writer, sent)) => {
+                    this.sent_bytes.inc_by(sent as u64);
+                    this.ready(writer, ctx);
+                }
+                Err(error) => this.failed(&error.into(), ctx),
+            })));
     }
 
     fn failed(&mut self, error: &WireError, ctx: &mut Context<Self>) {

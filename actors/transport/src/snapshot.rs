@@ -52,7 +52,9 @@ pub async fn send(
         }
     }
     drop(export);
-    timeout(STALL_TIMEOUT, wire::read_verdict(&mut connection)).await.map_err(WireError::from)??;
+    timeout(STALL_TIMEOUT, wire::read_verdict(&mut connection))
+        .await
+        .map_err(WireError::from)??;
     Ok(bytes)
 }
 

@@ -38,7 +38,10 @@ pub enum WireError {
     Refused(String),
 }
 
-pub async fn write(to: &mut (impl AsyncWrite + Unpin), message: &impl Message) -> io::Result<usize> {
+pub async fn write(
+    to: &mut (impl AsyncWrite + Unpin),
+    message: &impl Message,
+) -> io::Result<usize> {
     let length = message.encoded_len();
     let mut frame = Vec::with_capacity(HEADER_BYTES + length);
     frame.put_u32_le(u32::try_from(length).map_err(io::Error::other)?);

@@ -87,7 +87,12 @@ impl Stream {
             Ok(admitted) => admitted,
             Err(cancel_reason) => {
                 let refusal = response(WatchId::NONE, revision);
-                self.respond(WatchResponse { created: true, canceled: true, cancel_reason, ..refusal });
+                self.respond(WatchResponse {
+                    created: true,
+                    canceled: true,
+                    cancel_reason,
+                    ..refusal
+                });
                 return None;
             }
         };
@@ -217,8 +222,11 @@ impl Stream {
         match replayed {
             Replayed::Through(through) => {
                 self.seal_events(through, fragment_bytes);
-                let standing =
-                    if through < revision { Standing::Behind(through.next()) } else { Standing::Live };
+                let standing = if through < revision {
+                    Standing::Behind(through.next())
+                } else {
+                    Standing::Live
+                };
                 for (_, id) in cohort.into_iter().filter(|(cursor, _)| *cursor <= through) {
                     self.set_standing(id, standing);
                 }
@@ -229,7 +237,11 @@ impl Stream {
                     self.set_standing(id, Standing::Compacted);
                     // etcd leaves the revision out of this header.
                     let ended = response(id, Revision(0));
-                    self.respond(WatchResponse { canceled: true, compact_revision: oldest.0, ..ended });
+                    self.respond(WatchResponse {
+                        canceled: true,
+                        compact_revision: oldest.0,
+                        ..ended
+                    });
                 }
             }
         }

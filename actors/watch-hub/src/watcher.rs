@@ -71,7 +71,8 @@ impl Watcher {
 
     /// For a change within its range.
     pub fn wants(&self, change: &Change) -> bool {
-        change.revision >= self.start && !(if change.deleted { self.no_delete } else { self.no_put })
+        change.revision >= self.start
+            && !(if change.deleted { self.no_delete } else { self.no_put })
     }
 
     pub fn event(&self, change: &Change) -> Event {

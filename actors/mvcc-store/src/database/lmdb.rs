@@ -164,7 +164,8 @@ mod tests {
             assert_eq!(rows.get(Table::Index, &from).unwrap(), model.get(&from).map(Vec::as_slice));
         }
 
-        let mut deletes = model.keys().map(|key| Mutation { table: Table::Index, key, value: None });
+        let mut deletes =
+            model.keys().map(|key| Mutation { table: Table::Index, key, value: None });
         database.commit(&mut deletes).unwrap();
         let txn = database.env.read_txn().unwrap();
         assert_eq!(database.tables[Table::Index as usize].len(&txn).unwrap(), 0, "links remain");

@@ -129,7 +129,12 @@ impl Writer<'_> {
         view.progress.live_keys += u64::from(!tombstone);
         view.progress.live_keys -= u64::from(predecessor.value.is_some());
         self.changed += 1;
-        self.changes.push(Change { revision: self.revision, deleted: tombstone, current, previous });
+        self.changes.push(Change {
+            revision: self.revision,
+            deleted: tombstone,
+            current,
+            previous,
+        });
         Ok(())
     }
 }

@@ -60,8 +60,11 @@ impl Writer<'_> {
     }
 
     fn save(&mut self, lease: LeaseRecord) {
-        let row =
-            Lease { ttl_s: lease.ttl.as_secs() as i64, spent_ms: lease.spent.as_millis() as u64, granted_at: lease.granted_at.0 };
+        let row = Lease {
+            ttl_s: lease.ttl.as_secs() as i64,
+            spent_ms: lease.spent.as_millis() as u64,
+            granted_at: lease.granted_at.0,
+        };
         let key = Bytes::copy_from_slice(&lease_row(lease.id));
         self.store.set(Table::Leases, key, Some(row.encode_to_vec().into()));
     }

@@ -32,7 +32,8 @@ impl Core {
                 self.lost_contact(peer);
             }
             PeerEvent::SnapshotSent { to, delivered } => {
-                let status = if delivered { SnapshotStatus::Finish } else { SnapshotStatus::Failure };
+                let status =
+                    if delivered { SnapshotStatus::Finish } else { SnapshotStatus::Failure };
                 self.raw.report_snapshot(to.0, status);
             }
             PeerEvent::SnapshotReceived { from, term, snapshot } => {
@@ -124,11 +125,18 @@ fn is_well_formed(message: &Message) -> bool {
         MsgReadIndex => message.term == 0 && message.entries.len() == 1,
         MsgAppend => {
             let mut indexes = message.entries.iter().map(|entry| entry.index).zip(1..);
-            message.term > 0 && indexes.all(|(index, n)| message.index.checked_add(n) == Some(index))
+            message.term > 0
+                && indexes.all(|(index, n)| message.index.checked_add(n) == Some(index))
         }
-        MsgAppendResponse | MsgHeartbeat | MsgHeartbeatResponse | MsgReadIndexResp
-        | MsgRequestVote | MsgRequestVoteResponse | MsgRequestPreVote
-        | MsgRequestPreVoteResponse | MsgTimeoutNow => message.term > 0,
+        MsgAppendResponse
+        | MsgHeartbeat
+        | MsgHeartbeatResponse
+        | MsgReadIndexResp
+        | MsgRequestVote
+        | MsgRequestVoteResponse
+        | MsgRequestPreVote
+        | MsgRequestPreVoteResponse
+        | MsgTimeoutNow => message.term > 0,
         _ => false,
     }
 }

@@ -132,7 +132,10 @@ impl Core {
     fn followers(&self) -> impl Iterator<Item = (u64, MemberId)> {
         let progress = self.raw.raft.prs();
         let follows = |id: u64| id != self.config.id.0 && progress.conf().voters().contains(id);
-        progress.iter().filter(move |(id, _)| follows(**id)).map(|(id, p)| (p.matched, MemberId(*id)))
+        progress
+            .iter()
+            .filter(move |(id, _)| follows(**id))
+            .map(|(id, p)| (p.matched, MemberId(*id)))
     }
 
     /// Starts a transfer to the voter that is most up to date. False if none is answering.
@@ -160,7 +163,10 @@ impl Core {
         let ahead = matched.get(quorum - 1).map(|index| (*index, now));
 
         let still_ahead = |(index, _): &(u64, Time)| *index > persisted;
-        self.leadership.outrun = self.leadership.outrun.filter(still_ahead).or(ahead.filter(still_ahead));
-        self.leadership.outrun.is_some_and(|(_, since)| now - since >= self.config.election_timeout())
+        self.leadership.outrun =
+            self.leadership.outrun.filter(still_ahead).or(ahead.filter(still_ahead));
+        self.leadership
+            .outrun
+            .is_some_and(|(_, since)| now - since >= self.config.election_timeout())
     }
 }

@@ -84,7 +84,8 @@ impl Persistence {
 
     pub fn written(&mut self, number: u64) {
         self.last_written = number;
-        let done = |closing: &mut _| matches!(closing, Closing::Writing(_, last) if *last <= number);
+        let done =
+            |closing: &mut _| matches!(closing, Closing::Writing(_, last) if *last <= number);
         if let Some(Closing::Writing(reply, _)) = self.closing.take_if(done) {
             reply.send(Ok(()));
         }

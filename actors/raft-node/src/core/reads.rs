@@ -42,7 +42,8 @@ impl Reads {
 
     pub fn confirmed(&mut self, state: &ReadState) {
         let attempt = state.request_ctx.strip_prefix(self.context_prefix.as_slice());
-        let Some(Ok(attempt)) = attempt.map(|bytes| bytes.try_into().map(u64::from_be_bytes)) else {
+        let Some(Ok(attempt)) = attempt.map(|bytes| bytes.try_into().map(u64::from_be_bytes))
+        else {
             return;
         };
         while let Some(read) = self.waiting.pop_front_if(|read| read.first_attempt <= attempt) {

@@ -18,8 +18,10 @@ impl Core {
         let mut through = raft.store().flushed().0.saturating_sub(self.config.catchup_entries);
         if self.is_leader() {
             // Otherwise a member that is catching up from one snapshot would need another.
-            let catching_up = raft.prs().iter().filter(|(id, _)| self.is_in_contact(MemberId(**id)));
-            through = catching_up.map(|(_, progress)| needs_after(progress)).fold(through, u64::min);
+            let catching_up =
+                raft.prs().iter().filter(|(id, _)| self.is_in_contact(MemberId(**id)));
+            through =
+                catching_up.map(|(_, progress)| needs_after(progress)).fold(through, u64::min);
         }
         if through.saturating_sub(base.0) < self.config.trim_entries && bytes <= TRIM_BYTES {
             return;

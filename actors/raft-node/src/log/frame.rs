@@ -10,7 +10,8 @@ const HEADER_BYTES: usize = 12;
 
 /// Covers the place, so that a frame is valid only where it was written.
 fn header_checksum(segment: u64, offset: u64, length_and_checksum: &[u8]) -> [u8; 4] {
-    let place = crc32c::crc32c_append(crc32c::crc32c(&segment.to_le_bytes()), &offset.to_le_bytes());
+    let place =
+        crc32c::crc32c_append(crc32c::crc32c(&segment.to_le_bytes()), &offset.to_le_bytes());
     crc32c::crc32c_append(place, length_and_checksum).to_le_bytes()
 }
 
@@ -27,9 +28,13 @@ pub fn encode(segment: u64, offset: u64, batch: &LogBatch, out: &mut Vec<u8>) {
 }
 
 pub enum Frame {
-    Whole { payload: Range<usize> },
+    Whole {
+        payload: Range<usize>,
+    },
     /// The header is good, and the payload, which should reach to `end`, is not.
-    Broken { end: usize },
+    Broken {
+        end: usize,
+    },
     Absent,
 }
 

@@ -38,7 +38,9 @@ impl Log {
         let mut numbers = files.list().map_err(|source| io_error(&*files, 0, source))?;
         if numbers.is_empty() {
             if applied.index > 1 {
-                return Err(LogError::Mismatch("the database has data, but the log is gone".into()));
+                return Err(LogError::Mismatch(
+                    "the database has data, but the log is gone".into(),
+                ));
             }
             files.create(0).map_err(|source| io_error(&*files, 0, source))?;
             numbers.push(0);

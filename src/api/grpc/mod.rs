@@ -1,0 +1,127 @@
+//! The door that every gRPC call passes: here it gets its envelope, its span and its counters.
+
+mod methods;
+mod outcome;
+mod services;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::{HeaderMap, Request, Response};
+use quorate_messages::{Caller, Envelope, Error, TraceContext};
+use tonic::Status;
+use tonic::body::Body;
+
+use super::{Member, Phase};
+use crate::telemetry::Sampling;
+use methods::Method;
+use outcome::Call;
+
+pub struct Grpc {
+    member: Arc<Member>,
+    methods: HashMap<String, Arc<Method>>,
+    sampling: Sampling,
+}
+
+/// A request's envelope and message.
+pub fn open<T>(request: tonic::Request<T>) -> Result<(Envelope, T), Status> {
+    let (_, mut extensions, message) = request.into_parts();
+    let envelope = extensions.remove().ok_or_else(|| Status::internal("a call has no envelope"))?;
+    Ok((envelope, message))
+}
+
+impl Grpc {
+    pub fn new(member: &Arc<Member>) -> Self {
+        let methods = methods::table(services::all(member), &member.links.metrics);
+        Self { member: member.clone(), methods, sampling: Sampling::new(&member.settings) }
+    }
+
+    pub async fn call(&self, mut request: Request<Body>) -> Response<Body> {
+        let path = request.uri().path();
+        let Some(method) = self.methods.get(path) else {
+            return Status::unimplemented(format!("unknown method {path}")).into_http();
+        };
+        let call = Call::begin(method.clone(), self.sampling.sample(request.headers()));
+        let (now, own_timeout) =
+            (self.member.links.clock.now(), self.member.settings.request_timeout());
+        let client_timeout = client_timeout(request.headers()).filter(|given| *given < own_timeout);
+        let deadline = now + client_timeout.unwrap_or(own_timeout);
+        let trace = TraceContext::of(call.span());
+        let envelope = Envelope { caller: Caller::Anonymous, trace, deadline };
+        let needs_leader = request.headers().get("hasleader").is_some_and(|value| value == "true");
+
+        let mut response = match self.admit(method, &envelope, needs_leader).await {
+            Ok(()) => {
+                request.extensions_mut().insert(envelope);
+                (method.service)(request).await
+            }
+            Err(refusal) => Status::from(refusal).into_http(),
+        };
+        // It must not look as if the cluster had failed when the client's own time ran out.
+        if client_timeout.is_some()
+            && self.member.links.clock.now() >= deadline
+            && outcome::is_unavailable(&response)
+        {
+            response = Status::from(Error::DeadlineExceeded).into_http();
+        }
+        let interruption =
+            method.is_open_ended.then(|| interruption(self.member.clone(), needs_leader).boxed());
+        call.follow(response, interruption)
+    }
+
+    async fn admit(
+        &self,
+        method: &Method,
+        envelope: &Envelope,
+        needs_leader: bool,
+    ) -> Result<(), Error> {
+        if needs_leader && self.member.raft().leader.is_none() {
+            return Err(Error::NoLeader);
+        }
+        if method.needs_cluster && self.member.phase() == Phase::Joining {
+            let joined = Box::pin(self.member.reached(Phase::Serving).map(Ok));
+            self.member.by_deadline(envelope, joined).await.map_err(|_| Error::NoLeader)?;
+        }
+        Ok(())
+    }
+}
+
+/// Why a stream that would otherwise go on for ever has to end.
+async fn interruption(member: Arc<Member>, needs_leader: bool) -> Error {
+    tokio::select! {
+        () = member.reached(Phase::Stopping) => Error::Stopped,
+        () = member.leaderless(), if needs_leader => Error::NoLeader,
+    }
+}
+
+impl Member {
+    /// Returns once there has been no leader for longer than an election should take, so that an
+    /// ordinary one does not send every watcher elsewhere.
+    async fn leaderless(&self) {
+        let (mut raft, patience) = (self.links.raft.clone(), 2 * self.settings.election_timeout.0);
+        while raft.wait_for(|status| status.leader.is_none()).await.is_ok() {
+            let elected = raft.wait_for(|status| status.leader.is_some());
+            if tokio::time::timeout(patience, elected).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// The `grpc-timeout` header: up to eight digits and a unit.
+fn client_timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (amount, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(amount.parse().ok()?)
+}

@@ -1,0 +1,75 @@
+//! Every gRPC service that a member serves.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
+use quorate_proto::etcdserverpb::auth_server::AuthServer;
+use quorate_proto::etcdserverpb::cluster_server::ClusterServer;
+use quorate_proto::etcdserverpb::kv_server::KvServer;
+use quorate_proto::etcdserverpb::lease_server::LeaseServer;
+use quorate_proto::etcdserverpb::maintenance_server::MaintenanceServer;
+use quorate_proto::etcdserverpb::watch_server::WatchServer;
+use tonic::body::Body;
+use tonic::codec::CompressionEncoding;
+use tonic::server::NamedService;
+use tonic_health::pb::health_server::HealthServer;
+
+use crate::api::Member;
+use crate::api::auth::AuthService;
+use crate::api::cluster::ClusterService;
+use crate::api::health::HealthService;
+use crate::api::kv::KvService;
+use crate::api::lease::LeaseService;
+use crate::api::maintenance::MaintenanceService;
+use crate::api::watch::WatchService;
+
+pub type Service = Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
+
+/// The descriptors of all that [`all`] serves.
+pub const DESCRIPTORS: [&[u8]; 4] = [
+    quorate_proto::API_DESCRIPTORS,
+    tonic_health::pb::FILE_DESCRIPTOR_SET,
+    tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET,
+    tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+];
+
+pub fn all(member: &Arc<Member>) -> Vec<(&'static str, Service)> {
+    macro_rules! serve {
+        ($server:ident, $service:expr) => {
+            named(
+                $server::new($service)
+                    .max_decoding_message_size(member.settings.max_message_bytes())
+                    .accept_compressed(CompressionEncoding::Gzip),
+            )
+        };
+    }
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure();
+        DESCRIPTORS[..2].iter().fold(builder, |b, set| b.register_encoded_file_descriptor_set(set))
+    };
+    vec![
+        serve!(KvServer, KvService(member.clone())),
+        serve!(WatchServer, WatchService(member.clone())),
+        serve!(LeaseServer, LeaseService(member.clone())),
+        serve!(ClusterServer, ClusterService(member.clone())),
+        serve!(MaintenanceServer, MaintenanceService(member.clone())),
+        serve!(AuthServer, AuthService(member.clone())),
+        serve!(HealthServer, HealthService(member.clone())),
+        named(reflection().build_v1().expect("the descriptors are valid")),
+        named(reflection().build_v1alpha().expect("the descriptors are valid")),
+    ]
+}
+
+fn named<S>(service: S) -> (&'static str, Service)
+where
+    S: tower::Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    S: NamedService + Clone + Send + Sync + 'static,
+    S::Future: Send,
+{
+    // tonic's services are always ready, so they are called without being polled first.
+    let call = move |request| service.clone().call(request).map(|Ok(response)| response).boxed();
+    (S::NAME, Arc::new(call))
+}

@@ -1,0 +1,55 @@
+//! gRPC's health service. The member as a whole, named "", serves from joining until it stops.
+
+use std::sync::Arc;
+
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_server::Health};
+
+use super::{Member, Phase};
+
+pub struct HealthService(pub Arc<Member>);
+
+fn report(status: ServingStatus) -> HealthCheckResponse {
+    HealthCheckResponse { status: status as i32 }
+}
+
+fn during(phase: Phase) -> HealthCheckResponse {
+    report(if phase == Phase::Serving { ServingStatus::Serving } else { ServingStatus::NotServing })
+}
+
+#[tonic::async_trait]
+impl Health for HealthService {
+    type WatchStream = BoxStream<HealthCheckResponse>;
+
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<HealthCheckResponse>, Status> {
+        if !request.get_ref().service.is_empty() {
+            return Err(Status::not_found("unknown service"));
+        }
+        Ok(Response::new(during(self.0.phase())))
+    }
+
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let (member, known) = (self.0.clone(), request.get_ref().service.is_empty());
+        Ok(Response::new(Box::pin(async_stream::try_stream! {
+            if known {
+                for phase in [Phase::Joining, Phase::Serving, Phase::Stopping] {
+                    member.reached(phase).await;
+                    if member.phase() == phase {
+                        yield during(phase);
+                    }
+                }
+            } else {
+                yield report(ServingStatus::ServiceUnknown);
+                member.reached(Phase::Stopping).await;
+            }
+        })))
+    }
+}

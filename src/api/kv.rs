@@ -1,0 +1,144 @@
+//! The KV service.
+
+use std::sync::Arc;
+
+use quorate_messages::apply::AwaitCompaction;
+use quorate_messages::{Envelope, Error, Reply, Revision};
+use quorate_proto::etcdserverpb::{self as pb, kv_server::Kv, request_op};
+use quorate_proto::quorate::command::Kind;
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status};
+
+use super::grpc::open;
+use super::{Member, range_stream, validate};
+
+pub struct KvService(pub Arc<Member>);
+
+/// Takes a write's outcome apart. The store answers each kind of command with one kind of outcome.
+macro_rules! outcome {
+    ($variant:ident, $outcome:expr) => {
+        match $outcome {
+            quorate_messages::apply::Outcome::$variant(inner) => inner,
+            _ => unreachable!(concat!("this command's outcome is ", stringify!($variant))),
+        }
+    };
+}
+
+pub(super) use outcome;
+
+#[tonic::async_trait]
+impl Kv for KvService {
+    async fn range(
+        &self,
+        request: Request<pb::RangeRequest>,
+    ) -> Result<Response<pb::RangeResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        Ok(Response::new(self.0.range(&envelope, request).await?))
+    }
+
+    async fn range_stream(
+        &self,
+        request: Request<pb::RangeRequest>,
+    ) -> Result<Response<BoxStream<pb::RangeStreamResponse>>, Status> {
+        let (envelope, request) = open(request)?;
+        Ok(Response::new(range_stream::start(self.0.clone(), envelope, request).await?))
+    }
+
+    async fn put(
+        &self,
+        request: Request<pb::PutRequest>,
+    ) -> Result<Response<pb::PutResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        validate::put(&request)?;
+        let mut response = outcome!(Put, self.0.write(&envelope, Kind::Put(request)).await?);
+        self.0.sign(&mut response.header);
+        Ok(Response::new(response))
+    }
+
+    async fn delete_range(
+        &self,
+        request: Request<pb::DeleteRangeRequest>,
+    ) -> Result<Response<pb::DeleteRangeResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        Ok(Response::new(self.0.delete_range(&envelope, request).await?))
+    }
+
+    async fn txn(
+        &self,
+        request: Request<pb::TxnRequest>,
+    ) -> Result<Response<pb::TxnResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        Ok(Response::new(self.0.txn(&envelope, request).await?))
+    }
+
+    async fn compact(
+        &self,
+        request: Request<pb::CompactionRequest>,
+    ) -> Result<Response<pb::CompactionResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        let current = outcome!(At, self.0.write(&envelope, Kind::Compact(request)).await?);
+        if request.physical {
+            let (reply, done) = Reply::channel();
+            let revision = Revision(request.revision);
+            self.0.links.compaction.do_send(AwaitCompaction { revision, reply });
+            done.await?;
+        }
+        Ok(Response::new(pb::CompactionResponse { header: self.0.header(current) }))
+    }
+}
+
+impl Member {
+    pub async fn range(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        request: pb::RangeRequest,
+    ) -> Result<pb::RangeResponse, Error> {
+        validate::range(&request)?;
+        if !request.serializable {
+            self.linearize(envelope).await?;
+        }
+        let mut response = if request.range_end.is_empty() {
+            self.read(envelope, |store| store.range(&request))?
+        } else {
+            self.read_aside(envelope, move |store| store.range(&request)).await?
+        };
+        self.sign(&mut response.header);
+        Ok(response)
+    }
+
+    pub async fn delete_range(
+        &self,
+        envelope: &Envelope,
+        request: pb::DeleteRangeRequest,
+    ) -> Result<pb::DeleteRangeResponse, Error> {
+        validate::delete_range(&request)?;
+        let outcome = self.write(envelope, Kind::DeleteRange(request)).await?;
+        let mut response = outcome!(DeleteRange, outcome);
+        self.sign(&mut response.header);
+        Ok(response)
+    }
+
+    pub async fn txn(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        request: pb::TxnRequest,
+    ) -> Result<pb::TxnResponse, Error> {
+        validate::txn(&request, self.settings.max_txn_ops)?;
+        let ranges = request.success.iter().chain(&request.failure).map(|op| match &op.request {
+            Some(request_op::Request::RequestRange(range)) => Some(range.serializable),
+            _ => None,
+        });
+        let mut response = match ranges.collect::<Option<Vec<bool>>>() {
+            None => outcome!(Txn, self.write(envelope, Kind::Txn(request)).await?),
+            Some(serializable) => {
+                // With only comparisons, nothing has asked for a stale answer.
+                if serializable.is_empty() || serializable.contains(&false) {
+                    self.linearize(envelope).await?;
+                }
+                self.read_aside(envelope, move |store| store.read_txn(&request)).await?
+            }
+        };
+        self.sign(&mut response.header);
+        Ok(response)
+    }
+}

@@ -1,0 +1,163 @@
+//! The Lease service.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use quorate_messages::lease::{LeaseQuery, LeaseRequest};
+use quorate_messages::{Envelope, Error, LeaseId, Reply};
+use quorate_proto::etcdserverpb::{self as pb, lease_server::Lease};
+use quorate_proto::quorate::{command::Kind, leader_request, leader_response};
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Member;
+use super::grpc::open;
+use super::kv::outcome;
+
+const TTL_S_MAX: i64 = 9_000_000_000;
+/// A client renews all of its leases over one stream, and they can share a barrier.
+const RENEWALS_IN_FLIGHT: usize = 256;
+
+pub struct LeaseService(pub Arc<Member>);
+
+#[tonic::async_trait]
+impl Lease for LeaseService {
+    async fn lease_grant(
+        &self,
+        request: Request<pb::LeaseGrantRequest>,
+    ) -> Result<Response<pb::LeaseGrantResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        Ok(Response::new(self.0.grant(&envelope, request).await?))
+    }
+
+    async fn lease_revoke(
+        &self,
+        request: Request<pb::LeaseRevokeRequest>,
+    ) -> Result<Response<pb::LeaseRevokeResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        let revision = outcome!(At, self.0.write(&envelope, Kind::LeaseRevoke(request)).await?);
+        Ok(Response::new(pb::LeaseRevokeResponse { header: self.0.header(revision) }))
+    }
+
+    async fn lease_keep_alive(
+        &self,
+        request: Request<Streaming<pb::LeaseKeepAliveRequest>>,
+    ) -> Result<Response<BoxStream<pb::LeaseKeepAliveResponse>>, Status> {
+        let ((envelope, requests), member) = (open(request)?, self.0.clone());
+        let renewals = requests.map(move |request| {
+            let (member, envelope) = (member.clone(), member.afresh(&envelope));
+            async move {
+                let request = leader_request::Kind::KeepAlive(request?);
+                let answer = member.ask_leader(&envelope, request).await?;
+                let leader_response::Kind::KeepAlive(mut response) = answer else {
+                    return Err(Error::NotCapable.into());
+                };
+                member.sign(&mut response.header);
+                Ok(response)
+            }
+        });
+        Ok(Response::new(Box::pin(renewals.buffered(RENEWALS_IN_FLIGHT))))
+    }
+
+    async fn lease_time_to_live(
+        &self,
+        request: Request<pb::LeaseTimeToLiveRequest>,
+    ) -> Result<Response<pb::LeaseTimeToLiveResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        let answer =
+            self.0.ask_leader(&envelope, leader_request::Kind::TimeToLive(request)).await?;
+        let leader_response::Kind::TimeToLive(mut response) = answer else {
+            return Err(Error::NotCapable.into());
+        };
+        self.0.sign(&mut response.header);
+        Ok(Response::new(response))
+    }
+
+    async fn lease_leases(
+        &self,
+        request: Request<pb::LeaseLeasesRequest>,
+    ) -> Result<Response<pb::LeaseLeasesResponse>, Status> {
+        let (envelope, _) = open(request)?;
+        self.0.linearize(&envelope).await?;
+        let ids = self.0.ask_lessor(&envelope, LeaseQuery::List).await?;
+        let leases = ids.into_iter().map(|LeaseId(id)| pb::LeaseStatus { id }).collect();
+        let header = self.0.header(self.0.revision());
+        Ok(Response::new(pb::LeaseLeasesResponse { header, leases }))
+    }
+}
+
+impl Member {
+    /// For one of the many requests of a long call, each of which gets the full time.
+    pub fn afresh(&self, envelope: &Envelope) -> Envelope {
+        Envelope { deadline: self.own_envelope().deadline, ..envelope.clone() }
+    }
+
+    /// The id and the TTL are settled here, so that every member applies the same.
+    pub async fn grant(
+        &self,
+        envelope: &Envelope,
+        request: pb::LeaseGrantRequest,
+    ) -> Result<pb::LeaseGrantResponse, Error> {
+        if request.ttl > TTL_S_MAX {
+            return Err(Error::LeaseTtlTooLarge);
+        }
+        let id = if request.id == 0 { rand::random_range(1..=i64::MAX) } else { request.id };
+        let ttl = request.ttl.max(self.settings.min_lease_ttl_s());
+        let command = Kind::LeaseGrant(pb::LeaseGrantRequest { ttl, id });
+        let header = self.header(outcome!(At, self.write(envelope, command).await?));
+        Ok(pb::LeaseGrantResponse { header, id, ttl, error: String::new() })
+    }
+
+    async fn ask_lessor<T>(
+        &self,
+        envelope: &Envelope,
+        query: impl FnOnce(Reply<T>) -> LeaseQuery,
+    ) -> Result<T, Error> {
+        let (reply, answer) = Reply::channel();
+        self.links.lessor.do_send(LeaseRequest { envelope: envelope.clone(), query: query(reply) });
+        self.by_deadline(envelope, answer).await
+    }
+
+    /// On the leader, after a barrier. A lease that is gone has a TTL of 0.
+    pub(super) async fn keep_alive(
+        &self,
+        envelope: &Envelope,
+        pb::LeaseKeepAliveRequest { id }: pb::LeaseKeepAliveRequest,
+    ) -> Result<pb::LeaseKeepAliveResponse, Error> {
+        // Taken first, so that it never names a revision by which the lease was revoked.
+        let header = self.header(self.revision());
+        let ttl =
+            match self.ask_lessor(envelope, |reply| LeaseQuery::Renew(LeaseId(id), reply)).await {
+                Err(Error::LeaseNotFound) => 0,
+                renewed => renewed?.as_secs() as i64,
+            };
+        Ok(pb::LeaseKeepAliveResponse { header, id, ttl })
+    }
+
+    /// On the leader, after a barrier. A lease that is gone has a TTL of -1.
+    pub(super) async fn time_to_live(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        pb::LeaseTimeToLiveRequest { id, keys }: pb::LeaseTimeToLiveRequest,
+    ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
+        let (header, lease) = (self.header(self.revision()), LeaseId(id));
+        let mut response =
+            pb::LeaseTimeToLiveResponse { header, id, ttl: -1, ..Default::default() };
+        // The keys come first: if the lease is still there afterwards, they were its keys.
+        let keys = if keys {
+            self.read_aside(envelope, move |store| Ok(store.lease_keys(lease)?)).await?
+        } else {
+            Vec::new()
+        };
+        match self.ask_lessor(envelope, |reply| LeaseQuery::TimeToLive(lease, reply)).await {
+            Ok(time) => {
+                response.ttl = time.remaining.as_secs() as i64;
+                response.granted_ttl = time.granted.as_secs() as i64;
+                response.keys = keys;
+            }
+            Err(Error::LeaseNotFound) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(response)
+    }
+}

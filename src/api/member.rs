@@ -1,0 +1,236 @@
+//! The API's handle on the actors: how a request writes, and how it reads.
+
+use std::sync::Arc;
+
+use actix::Recipient;
+use prost::Message;
+use quorate_messages::apply::{AwaitCompaction, Outcome, StoreStatus};
+use quorate_messages::consensus::{Propose, RaftStatus, ReadBarrier, Waiter};
+use quorate_messages::lease::LeaseRequest;
+use quorate_messages::peer::ForwardCall;
+use quorate_messages::watch::StreamMessage;
+use quorate_messages::{
+    Clock, ClusterId, Envelope, Error, Halt, MemberId, Metrics, Reply, Revision,
+};
+use quorate_mvcc_store::{Failure, Reader, Snapshot};
+use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
+use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType, ResponseHeader};
+use quorate_proto::quorate::{Cluster, Command, Publish, command::Kind};
+use tokio::sync::{Semaphore, watch};
+
+use crate::config::Settings;
+
+/// Writes in flight may take this much memory. Past it they are refused.
+const WRITES_BYTES_MAX: usize = 128 << 20;
+/// What a write in flight takes beyond its own bytes.
+const WRITE_OVERHEAD_BYTES: usize = 4 << 10;
+/// Each reader holds one of the database's reader slots.
+const READERS_MAX: usize = 64;
+
+pub struct Links {
+    pub propose: Recipient<Propose>,
+    pub barrier: Recipient<ReadBarrier>,
+    pub forward: Recipient<ForwardCall>,
+    pub lessor: Recipient<LeaseRequest>,
+    pub watch_hub: Recipient<StreamMessage>,
+    pub compaction: Recipient<AwaitCompaction>,
+    pub reader: Reader,
+    pub raft: watch::Receiver<RaftStatus>,
+    pub store: watch::Receiver<StoreStatus>,
+    pub cluster: watch::Receiver<Arc<Cluster>>,
+    pub clock: Arc<dyn Clock>,
+    pub metrics: Metrics,
+    pub halt: Halt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// A restart may have lost applied entries that clients have seen, so nothing is read yet.
+    Joining,
+    Serving,
+    Stopping,
+}
+
+pub struct Member {
+    pub id: MemberId,
+    pub cluster_id: ClusterId,
+    pub settings: Settings,
+    pub links: Links,
+    phase: watch::Sender<Phase>,
+    writes: Arc<Semaphore>,
+    readers: Arc<Semaphore>,
+}
+
+impl Member {
+    pub fn new(
+        id: MemberId,
+        cluster_id: ClusterId,
+        settings: Settings,
+        links: Links,
+        cores: usize,
+    ) -> Self {
+        Self {
+            id,
+            cluster_id,
+            settings,
+            links,
+            phase: watch::Sender::new(Phase::Joining),
+            writes: Arc::new(Semaphore::new(WRITES_BYTES_MAX)),
+            // More than the cores, so that a few long reads do not hold up all the short ones.
+            readers: Arc::new(Semaphore::new((cores * 4).min(READERS_MAX))),
+        }
+    }
+
+    /// Announces this member. Once that is applied, so is all that was committed before its start.
+    pub async fn join(self: Arc<Self>, client_urls: Vec<String>) {
+        let publish =
+            Publish { member_id: self.id.0, name: self.settings.name.clone(), client_urls };
+        while let Err(error) =
+            self.propose(&self.own_envelope(), Kind::Publish(publish.clone())).await
+        {
+            tracing::warn!(%error, "still waiting for a quorum of the members");
+            tokio::time::sleep(self.settings.heartbeat_interval.0).await;
+        }
+        self.enter(Phase::Serving);
+        tracing::info!("ready to serve client requests");
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.phase.borrow()
+    }
+
+    /// A phase is never left for an earlier one.
+    pub fn enter(&self, phase: Phase) {
+        self.phase.send_modify(|current| *current = phase.max(*current));
+    }
+
+    pub async fn reached(&self, phase: Phase) {
+        // `self` holds the sender, so the channel stays open.
+        let _ = self.phase.subscribe().wait_for(|current| *current >= phase).await;
+    }
+
+    pub fn own_envelope(&self) -> Envelope {
+        Envelope::internal(self.links.clock.now() + self.settings.request_timeout())
+    }
+
+    pub fn raft(&self) -> RaftStatus {
+        *self.links.raft.borrow()
+    }
+
+    pub fn cluster(&self) -> Arc<Cluster> {
+        self.links.cluster.borrow().clone()
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.links.store.borrow().revision
+    }
+
+    pub fn header(&self, revision: Revision) -> Option<ResponseHeader> {
+        Some(ResponseHeader {
+            cluster_id: self.cluster_id.0,
+            member_id: self.id.0,
+            revision: revision.0,
+            raft_term: self.raft().term.0,
+        })
+    }
+
+    /// Completes a header that holds only its revision.
+    pub fn sign(&self, header: &mut Option<ResponseHeader>) {
+        *header = self.header(Revision(header.unwrap_or_default().revision));
+    }
+
+    pub async fn by_deadline<T>(
+        &self,
+        envelope: &Envelope,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let remaining = envelope.deadline - self.links.clock.now();
+        tokio::time::timeout(remaining, work).await.unwrap_or(Err(Error::Timeout))
+    }
+
+    /// Replicates a command, and returns its outcome once this member has applied it.
+    pub async fn write(&self, envelope: &Envelope, command: Kind) -> Result<Outcome, Error> {
+        let bytes = command.encoded_len();
+        if bytes > self.settings.max_request_bytes {
+            return Err(Error::RequestTooLarge);
+        }
+        // Members' files differ in size, so the quota is judged here and never at apply.
+        if let Ok(quota) = u64::try_from(self.settings.quota_bytes())
+            && quorate_applier::takes_space(&command)
+            && self.links.reader.size().used_bytes + bytes as u64 > quota
+        {
+            Box::pin(self.raise_no_space(envelope)).await?;
+            return Err(Error::NoSpace);
+        }
+        self.propose(envelope, command).await
+    }
+
+    async fn raise_no_space(&self, envelope: &Envelope) -> Result<(), Error> {
+        let (member_id, alarm) = (self.id.0, AlarmType::Nospace as i32);
+        if !self.cluster().alarms.iter().any(|a| (a.member_id, a.alarm) == (member_id, alarm)) {
+            tracing::warn!("the database has reached --quota-backend-bytes; raising NOSPACE");
+            let request = AlarmRequest { action: AlarmAction::Activate as i32, member_id, alarm };
+            let envelope = Envelope { trace: envelope.trace, ..self.own_envelope() };
+            self.propose(&envelope, Kind::Alarm(request)).await?;
+        }
+        Ok(())
+    }
+
+    async fn propose(&self, envelope: &Envelope, command: Kind) -> Result<Outcome, Error> {
+        let command = Command { kind: Some(command) }.encode_to_vec();
+        let share = (command.len() + WRITE_OVERHEAD_BYTES) as u32;
+        let permit = self.writes.clone().try_acquire_many_owned(share);
+        let permit = Some(permit.map_err(|_| Error::TooManyRequests)?);
+        let (reply, outcome) = Reply::channel();
+        let waiter = Waiter { envelope: envelope.clone(), reply, permit };
+        self.links.propose.do_send(Propose { command: command.into(), only_in: None, waiter });
+        // The others may commit it after this member has stopped.
+        let unknown_fate = |error| if error == Error::Stopped { Error::Timeout } else { error };
+        self.by_deadline(envelope, outcome).await.map_err(unknown_fate)
+    }
+
+    /// Returns once this member's store holds every write acknowledged before the call.
+    pub async fn linearize(&self, envelope: &Envelope) -> Result<(), Error> {
+        let (reply, index) = Reply::channel();
+        self.links.barrier.do_send(ReadBarrier { envelope: envelope.clone(), reply });
+        self.by_deadline(envelope, async {
+            let index = index.await?;
+            let mut store = self.links.store.clone();
+            let applied = store.wait_for(|status| status.applied >= index).await;
+            applied.map(drop).map_err(|_| Error::Stopped)
+        })
+        .await
+    }
+
+    /// Reads on this thread. For work that is known to be small.
+    pub fn read<T>(
+        &self,
+        envelope: &Envelope,
+        read: impl FnOnce(&Snapshot) -> Result<T, Failure>,
+    ) -> Result<T, Error> {
+        let _span = envelope.trace.span("store.read");
+        let result = self.links.reader.snapshot().map_err(Failure::from).and_then(|s| read(&s));
+        result.map_err(|failure| match failure {
+            Failure::Refused(error) => error,
+            Failure::Broken(fault) => {
+                self.links.halt.raise(fault);
+                Error::Corrupt
+            }
+        })
+    }
+
+    /// Reads on one of a bounded pool of threads, so that other connections are served meanwhile.
+    pub async fn read_aside<T: Send + 'static>(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        read: impl FnOnce(&Snapshot) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Error> {
+        let permit = self.readers.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
+        let (member, envelope) = (self.clone(), envelope.clone());
+        let work = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            member.read(&envelope, read)
+        });
+        work.await.map_err(|_| Error::Stopped)?
+    }
+}

@@ -1,0 +1,50 @@
+//! What clients see. Each service turns requests into messages for the actors, through [`Member`].
+
+mod auth;
+mod cluster;
+mod grpc;
+mod health;
+mod kv;
+mod leader;
+mod lease;
+mod maintenance;
+mod member;
+mod probes;
+mod range_stream;
+mod validate;
+mod watch;
+
+use std::sync::Arc;
+
+use http::header::CONTENT_TYPE;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use tonic::body::Body;
+use tower::ServiceExt;
+
+pub use leader::LeaderDesk;
+pub use member::{Links, Member, Phase};
+pub use probes::version_json;
+
+/// Everything that is served on a client port.
+pub struct Api {
+    grpc: grpc::Grpc,
+    http: axum::Router,
+}
+
+impl Api {
+    pub fn new(member: &Arc<Member>) -> Self {
+        Self { grpc: grpc::Grpc::new(member), http: probes::routes(member) }
+    }
+
+    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        let content_type = request.headers().get(CONTENT_TYPE);
+        if request.version() == http::Version::HTTP_2
+            && content_type.is_some_and(|found| found.as_bytes().starts_with(b"application/grpc"))
+        {
+            return self.grpc.call(request.map(Body::new)).await;
+        }
+        let Ok(response) = self.http.clone().oneshot(request).await;
+        response.map(Body::new)
+    }
+}

@@ -1,0 +1,73 @@
+//! RangeStream: one range, at one revision, in chunks that are read as the client takes them.
+//!
+//! Nothing is held between chunks, so a slow client costs one chunk. If the revision is compacted
+//! meanwhile, the stream ends with that error.
+
+use std::sync::Arc;
+
+use quorate_messages::{Envelope, Error};
+use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
+use quorate_proto::etcdserverpb::{RangeRequest, RangeResponse, RangeStreamResponse};
+use tonic::codegen::BoxStream;
+
+use super::{Member, validate};
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+pub async fn start(
+    member: Arc<Member>,
+    envelope: Envelope,
+    mut request: RangeRequest,
+) -> Result<BoxStream<RangeStreamResponse>, Error> {
+    check(&request)?;
+    if !request.serializable {
+        member.linearize(&envelope).await?;
+    }
+    let (current, at) = member
+        .read(&envelope, |store| Ok((store.revision(), store.readable(request.revision)?)))?;
+    request.revision = at.0;
+    let limit = usize::try_from(request.limit).ok().filter(|n| *n > 0).unwrap_or(usize::MAX);
+    let mut wanted = if request.count_only { 0 } else { limit };
+
+    Ok(Box::pin(async_stream::try_stream! {
+        let mut count = 0;
+        loop {
+            let rest = request.clone();
+            let read = member.read_aside(&envelope, move |s| s.range_chunk(&rest, wanted, CHUNK_BYTES));
+            let chunk = read.await?;
+            wanted -= chunk.kvs.len();
+            count += chunk.kvs.len() as i64;
+            let mut response = RangeResponse { kvs: chunk.kvs, ..Default::default() };
+            if let Some(next) = chunk.next {
+                request.key = next;
+                if wanted > 0 {
+                    yield RangeStreamResponse { range_response: Some(response) };
+                    continue;
+                }
+                response.more = !request.count_only;
+                let rest = RangeRequest { count_only: true, ..request };
+                count += member.read_aside(&envelope, move |store| store.range(&rest)).await?.count;
+            }
+            (response.header, response.count) = (member.header(current), count);
+            yield RangeStreamResponse { range_response: Some(response) };
+            break;
+        }
+    }))
+}
+
+fn check(request: &RangeRequest) -> Result<(), Error> {
+    validate::range(request)?;
+    let filters = [
+        request.min_mod_revision,
+        request.max_mod_revision,
+        request.min_create_revision,
+        request.max_create_revision,
+    ];
+    if request.sort_target() != SortTarget::Key || request.sort_order() == SortOrder::Descend {
+        Err(Error::StreamSorted)
+    } else if filters != [0; 4] {
+        Err(Error::StreamFiltered)
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! The Watch service: carries a stream's requests to the hub, and the hub's responses back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use quorate_messages::watch::{
+    Delivery, STREAM_WINDOW_BYTES, StreamEvent, StreamId, StreamMessage,
+};
+use quorate_messages::{Envelope, Error};
+use quorate_proto::etcdserverpb::watch_request::RequestUnion;
+use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse, watch_server::Watch};
+use tokio::sync::mpsc;
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::Member;
+use super::grpc::open;
+
+pub struct WatchService(pub Arc<Member>);
+
+#[tonic::async_trait]
+impl Watch for WatchService {
+    async fn watch(
+        &self,
+        request: Request<Streaming<WatchRequest>>,
+    ) -> Result<Response<BoxStream<WatchResponse>>, Status> {
+        let (envelope, mut requests) = open(request)?;
+        let mut stream = HubStream::open(self.0.clone(), envelope);
+        // This runs only while the client reads, so one that does not can't pile up replies either.
+        Ok(Response::new(Box::pin(async_stream::try_stream! {
+            let mut half_closed = false;
+            loop {
+                let step = tokio::select! {
+                    responses = stream.next() => responses.map(Step::Respond).map_err(Status::from),
+                    request = requests.message(), if !half_closed => request.map(Step::Request),
+                };
+                match step? {
+                    Step::Respond(responses) => for response in responses {
+                        yield response;
+                    },
+                    Step::Request(Some(WatchRequest { request_union: Some(request) })) => {
+                        stream.request(request).await?;
+                    }
+                    Step::Request(empty) => half_closed = empty.is_none(),
+                }
+            }
+        })))
+    }
+}
+
+enum Step {
+    Respond(Vec<WatchResponse>),
+    Request(Option<WatchRequest>),
+}
+
+/// A stream's registration with the hub. Dropping it frees the stream's watchers.
+pub struct HubStream {
+    member: Arc<Member>,
+    envelope: Envelope,
+    id: StreamId,
+    deliveries: mpsc::UnboundedReceiver<Delivery>,
+    /// The weight of what has been taken, and not yet reported to the hub.
+    taken: usize,
+}
+
+impl HubStream {
+    pub fn open(member: Arc<Member>, envelope: Envelope) -> Self {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let id = StreamId(LAST_ID.fetch_add(1, Ordering::Relaxed));
+        let (sender, deliveries) = mpsc::unbounded_channel();
+        let stream = Self { member, envelope, id, deliveries, taken: 0 };
+        stream.tell(StreamEvent::Opened(sender));
+        stream
+    }
+
+    fn tell(&self, event: StreamEvent) {
+        self.member.links.watch_hub.do_send(StreamMessage { stream: self.id, event });
+    }
+
+    /// Returns once the hub has handled it, so a stream has one request in the mailbox at most.
+    pub async fn request(&self, request: RequestUnion) -> Result<(), Error> {
+        let event = StreamEvent::Request(self.envelope.clone(), request);
+        let handled = self.member.links.watch_hub.send(StreamMessage { stream: self.id, event });
+        handled.await.map_err(|_| Error::Stopped)
+    }
+
+    /// All the responses that are ready. Asking for more is what shows that the last were taken.
+    pub async fn next(&mut self) -> Result<Vec<WatchResponse>, Error> {
+        if self.taken >= STREAM_WINDOW_BYTES / 2 {
+            let taken = std::mem::take(&mut self.taken);
+            self.tell(StreamEvent::Consumed(taken));
+        }
+        let mut ready = self.deliveries.recv().await.ok_or(Error::Stopped)?;
+        while let Ok(more) = self.deliveries.try_recv() {
+            ready.responses.extend(more.responses);
+            ready.weight += more.weight;
+        }
+        self.taken += ready.weight;
+        ready.responses.iter_mut().for_each(|response| self.member.sign(&mut response.header));
+        Ok(ready.responses)
+    }
+}
+
+impl Drop for HubStream {
+    fn drop(&mut self) {
+        self.tell(StreamEvent::Closed);
+    }
+}

@@ -1,0 +1,69 @@
+//! The daemon: reads the settings, runs a member until a signal or a fault, and exits.
+
+use std::error::Error;
+use std::io::Write;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{self, Invocation};
+use crate::telemetry::Telemetry;
+use crate::{Config, ETCD_VERSION, Node};
+
+const BAD_SETTINGS: u8 = 2;
+
+pub fn run() -> ExitCode {
+    match Invocation::from_process() {
+        Ok(Invocation::Help) => print(&config::help()),
+        Ok(Invocation::Version) => {
+            print(&format!("quorate {}\netcd Version: {ETCD_VERSION}\n", env!("CARGO_PKG_VERSION")))
+        }
+        Ok(Invocation::Serve(config)) => match serve(*config) {
+            Ok(code) => code,
+            Err(error) => {
+                eprintln!("quorate: {error}");
+                ExitCode::FAILURE
+            }
+        },
+        Err(error) => {
+            eprintln!("quorate: {error}");
+            ExitCode::from(BAD_SETTINGS)
+        }
+    }
+}
+
+/// `print!` would panic on a closed pipe.
+fn print(text: &str) -> ExitCode {
+    std::io::stdout().write_all(text.as_bytes()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn serve(config: Config) -> Result<ExitCode, Box<dyn Error>> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let telemetry = Telemetry::install(&config.settings)?;
+        let result = serve_until_stopped(config).await;
+        telemetry.flush().await;
+        Ok(result.map_or_else(
+            |error| {
+                tracing::error!("{error}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        ))
+    })
+}
+
+async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let node = Node::start(config)?;
+    tokio::select! {
+        fault = node.failed() => {
+            // A thread may be stuck in the very disk that failed, so none is waited for.
+            std::mem::forget(node);
+            return Err(fault.into());
+        }
+        _ = terminate.recv() => tracing::info!("received SIGTERM; shutting down"),
+        _ = interrupt.recv() => tracing::info!("received SIGINT; shutting down"),
+    }
+    Ok(node.stop().await?)
+}

@@ -1,0 +1,55 @@
+//! What settings must satisfy beyond being readable.
+
+use std::time::Duration;
+
+use super::{Address, Config};
+
+const ELECTION_TIMEOUT_MAX: Duration = Duration::from_secs(50);
+const REQUEST_BYTES_MAX: usize = 64 << 20;
+const PROGRESS_INTERVAL_MIN: Duration = Duration::from_millis(100);
+
+impl Config {
+    pub(super) fn check(&mut self) -> Result<(), String> {
+        let settings = &mut self.settings;
+        let (heartbeat, election) = (settings.heartbeat_interval.0, settings.election_timeout.0);
+        if heartbeat.is_zero() {
+            return Err("heartbeat-interval must be above 0".into());
+        }
+        if election / 5 < heartbeat || election > ELECTION_TIMEOUT_MAX {
+            return Err(format!(
+                "election-timeout ({election:?}) must be at least five times heartbeat-interval \
+                 ({heartbeat:?}), and at most {ELECTION_TIMEOUT_MAX:?}"
+            ));
+        }
+        if !(1..=REQUEST_BYTES_MAX).contains(&settings.max_request_bytes) {
+            return Err(format!("max-request-bytes must be from 1 to {REQUEST_BYTES_MAX}"));
+        }
+        if settings.distributed_tracing_sampling_rate > 1_000_000 {
+            return Err("distributed-tracing-sampling-rate must be at most 1000000".into());
+        }
+        for (name, urls) in [
+            ("listen-client-urls", &settings.listen_client_urls),
+            ("listen-peer-urls", &settings.listen_peer_urls),
+        ] {
+            if urls.is_empty() {
+                return Err(format!("{name} needs at least one URL"));
+            }
+            for url in urls {
+                if let Address::Tcp { host, port } = &url.address
+                    && Address::to_bind(host, *port).is_none()
+                {
+                    return Err(format!("{name}: {url} must name an IP address or localhost"));
+                }
+            }
+        }
+
+        let interval = &mut settings.watch_progress_notify_interval;
+        if interval.is_zero() {
+            *interval = super::Settings::default().watch_progress_notify_interval;
+        } else if *interval < PROGRESS_INTERVAL_MIN {
+            *interval = PROGRESS_INTERVAL_MIN;
+            self.warnings.push(format!("watch-progress-notify-interval is raised to {interval:?}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! The command line, in Go's syntax: one dash or two, and a value after `=` or as the next word.
+
+use super::ConfigError;
+use super::settings::{self, Setting};
+use super::values::Kind;
+
+#[derive(Default)]
+pub struct Flags {
+    pub help: bool,
+    pub version: bool,
+    pub config_file: Option<String>,
+    pub settings: Vec<(&'static Setting, String)>,
+}
+
+pub fn parse(mut words: impl Iterator<Item = String>) -> Result<Flags, ConfigError> {
+    let mut flags = Flags::default();
+    while let Some(word) = words.next() {
+        let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')) else {
+            return Err(ConfigError(format!("{word:?} is not a flag; see --help")));
+        };
+        let (name, attached) = flag.split_once('=').map_or((flag, None), |(n, v)| (n, Some(v)));
+        let mut value = || {
+            let value = attached.map(str::to_owned).or_else(|| words.next());
+            value.ok_or_else(|| ConfigError(format!("--{name} needs a value")))
+        };
+        match (name, settings::find(name)) {
+            ("h" | "help", _) => flags.help = true,
+            ("version", _) => flags.version = true,
+            ("config-file", _) => flags.config_file = Some(value()?),
+            (_, Some(setting)) if setting.kind == Kind::Switch => {
+                flags.settings.push((setting, attached.unwrap_or("true").to_owned()));
+            }
+            (_, Some(setting)) => flags.settings.push((setting, value()?)),
+            (_, None) => {
+                let hint = settings::suggestion(name);
+                return Err(ConfigError(format!("this release has no flag --{name}{hint}")));
+            }
+        }
+    }
+    Ok(flags)
+}

@@ -1,0 +1,68 @@
+//! The URLs that a member listens on and is reached at.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use super::values::Value;
+
+/// It keeps its spelling, because member ids are hashes of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Url {
+    text: String,
+    pub address: Address,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Address {
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+impl Url {
+    pub fn new(text: &str) -> Result<Self, String> {
+        let malformed = || format!("{text:?} is not a URL such as http://10.0.0.1:2379");
+        let (scheme, rest) = text.split_once("://").ok_or_else(malformed)?;
+        let address = match scheme {
+            "http" => {
+                let (host, port) = rest.rsplit_once(':').ok_or_else(malformed)?;
+                let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
+                if bracketed.is_none() && host.contains([':', '/', '@', ' ']) {
+                    return Err(malformed());
+                }
+                let port = port.parse().map_err(|_| format!("{text:?} must end with its port"))?;
+                Address::Tcp { host: bracketed.unwrap_or(host).to_owned(), port }
+            }
+            "unix" if !rest.is_empty() => Address::Unix(rest.into()),
+            "https" | "unixs" => {
+                return Err(format!("{text:?} needs TLS, which this release lacks"));
+            }
+            _ => return Err(malformed()),
+        };
+        Ok(Self { text: text.to_owned(), address })
+    }
+}
+
+impl Address {
+    /// As in etcd, a listener's host is an address or `localhost`, never a name to look up.
+    pub fn to_bind(host: &str, port: u16) -> Option<SocketAddr> {
+        let ip: IpAddr = match host {
+            "" => Ipv4Addr::UNSPECIFIED.into(),
+            "localhost" => Ipv4Addr::LOCALHOST.into(),
+            _ => host.parse().ok()?,
+        };
+        Some(SocketAddr::new(ip, port))
+    }
+}
+
+impl Value for Url {
+    fn parse(text: &str) -> Result<Self, String> {
+        Self::new(text)
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}

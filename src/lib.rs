@@ -1,0 +1,31 @@
+//! Quorate is a replicated key-value store that stands in for etcd 3.7.
+//!
+//! This library is the daemon, and lets a program run a member inside itself:
+//!
+//! ```no_run
+//! # async fn embed() -> Result<(), Box<dyn std::error::Error>> {
+//! let config = quorate::Config::from_flags(["--data-dir=/var/lib/quorate"])?;
+//! let node = quorate::Node::start(config)?;
+//! node.ready().await?;
+//! // Any etcd client can now use it.
+//! node.stop().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! `config` reads the settings, `node` starts the actors and gives each the others' addresses, and
+//! `api` turns requests into messages for them.
+
+mod api;
+mod cli;
+mod config;
+mod node;
+mod telemetry;
+
+#[doc(hidden)]
+pub use cli::run;
+pub use config::{Config, ConfigError};
+pub use node::{Node, NodeError};
+
+/// The version that clients are told. Kubernetes and Patroni choose features by it.
+const ETCD_VERSION: &str = "3.7.0";

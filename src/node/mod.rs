@@ -1,0 +1,149 @@
+//! A running member: its data directory, its threads, its actors and its sockets.
+
+mod bootstrap;
+mod clients;
+mod data_dir;
+mod identity;
+mod peers;
+mod sockets;
+mod threads;
+mod wiring;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::Recipient;
+use quorate_messages::consensus::{Close, HandOver};
+use quorate_messages::{Fault, Halt, Reply};
+use tokio_util::task::TaskTracker;
+
+use crate::Config;
+use crate::api::{Member, Phase};
+use data_dir::DataDir;
+use sockets::Listener;
+use threads::Threads;
+
+/// How long requests in flight get to finish once the member is stopping.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Why a member could not start, or had to stop. It says what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct NodeError(Fault);
+
+/// One member, on threads of its own. Dropping it stops the member at once, as a crash would.
+pub struct Node {
+    member: Arc<Member>,
+    halt: Halt,
+    hand_over: Recipient<HandOver>,
+    closers: [Recipient<Close>; 2],
+    connections: TaskTracker,
+    client_urls: Vec<String>,
+    // In this order, so that the lock outlasts every thread that uses the files.
+    _threads: Threads,
+    _data_dir: DataDir,
+}
+
+impl Node {
+    /// Opens the data directory, or founds a cluster in it, and starts to listen.
+    pub fn start(config: Config) -> Result<Self, NodeError> {
+        Self::try_start(config).map_err(NodeError)
+    }
+
+    fn try_start(Config { settings, warnings }: Config) -> Result<Self, Fault> {
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        // Nothing is written until the directory and the ports are known to be ours.
+        let data_dir = DataDir::claim(&settings)?;
+        let client_listeners = Listener::bind_all(&settings.listen_client_urls)?;
+        let peer_listeners = Listener::bind_all(&settings.listen_peer_urls)?;
+        let client_urls: Vec<_> = client_listeners.iter().map(Listener::url).collect();
+        let storage = bootstrap::open_or_found(&data_dir, &settings)?;
+        tracing::info!(
+            name = settings.name,
+            member = %storage.identity.member_id,
+            cluster = %storage.identity.cluster_id,
+            data_dir = %settings.data_dir().display(),
+            revision = storage.recovered.status.revision.0,
+            client_urls = client_urls.join(","),
+            "starting"
+        );
+
+        let advertised = match settings.advertise_client_urls.as_slice() {
+            [] => client_urls.clone(),
+            urls => urls.iter().map(ToString::to_string).collect(),
+        };
+        let (halt, threads) = (Halt::default(), Threads::start()?);
+        let actors = wiring::start(settings, storage, &threads, &halt)?;
+        let member = actors.member;
+        peers::listen(peer_listeners, actors.mesh, &threads.consensus, &halt);
+        let connections = clients::listen(client_listeners, &member, &threads, &halt);
+        threads.consensus.spawn(member.clone().join(advertised));
+
+        Ok(Self {
+            member,
+            halt,
+            hand_over: actors.hand_over,
+            closers: actors.closers,
+            connections,
+            client_urls,
+            _threads: threads,
+            _data_dir: data_dir,
+        })
+    }
+
+    /// The URLs listened on for clients, with the real port where the settings say 0.
+    pub fn client_urls(&self) -> &[String] {
+        &self.client_urls
+    }
+
+    /// Waits until the member has found its cluster and caught up with it.
+    pub async fn ready(&self) -> Result<(), NodeError> {
+        self.unless_failed(self.member.reached(Phase::Serving)).await
+    }
+
+    /// Waits for a failure that the member cannot carry on from, such as a failed `fsync`. The
+    /// node must then be dropped.
+    pub async fn failed(&self) -> NodeError {
+        NodeError(self.halt.raised().await)
+    }
+
+    /// Hands leadership over, lets requests in flight finish, and brings all state to the disk.
+    /// It needs a Tokio runtime with timers.
+    pub async fn stop(self) -> Result<(), NodeError> {
+        self.unless_failed(async {
+            let (reply, handed_over) = Reply::channel();
+            self.hand_over.do_send(HandOver(reply));
+            if handed_over.await.is_err() {
+                tracing::warn!("no other member took over the leadership");
+            }
+
+            self.member.enter(Phase::Stopping);
+            self.connections.close();
+            if tokio::time::timeout(DRAIN_TIMEOUT, self.connections.wait()).await.is_err() {
+                tracing::warn!(connections = self.connections.len(), "cut off unfinished clients");
+            }
+
+            for actor in &self.closers {
+                let (reply, closed) = Reply::channel();
+                actor.do_send(Close(reply));
+                if closed.await.is_err() {
+                    // The actor has died, and its fault is the answer.
+                    std::future::pending::<()>().await;
+                }
+            }
+        })
+        .await?;
+        tracing::info!("stopped");
+        Ok(())
+    }
+
+    async fn unless_failed(&self, work: impl Future<Output = ()>) -> Result<(), NodeError> {
+        tokio::select! {
+            biased;
+            fault = self.failed() => Err(fault),
+            () = work => Ok(()),
+        }
+    }
+}

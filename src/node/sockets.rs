@@ -1,0 +1,167 @@
+//! TCP and Unix sockets, behind one type.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use quorate_messages::Fault;
+use quorate_transport::Connection;
+use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio_util::either::Either;
+
+use crate::config::{Address, Url};
+
+const BACKLOG: i32 = 4096;
+/// Accepting fails when file descriptors run out, and would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A peer that acknowledges nothing for this long is dialled afresh. TCP alone would wait minutes.
+const PEER_SILENCE_MAX: Duration = Duration::from_secs(10);
+
+pub struct Listener {
+    socket: Socket,
+    url: String,
+    file: Option<SocketFile>,
+}
+
+/// Removes a Unix socket's file with its listener.
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // If it stays, the next start replaces it.
+        let _ = std::fs::remove_file(&self.0);
+    }
+}
+
+impl Listener {
+    pub fn bind_all(urls: &[Url]) -> Result<Vec<Self>, Fault> {
+        let bind =
+            |url| Self::bind(url).map_err(|e| Fault::new(format!("cannot listen on {url}: {e}")));
+        urls.iter().map(bind).collect()
+    }
+
+    fn bind(url: &Url) -> io::Result<Self> {
+        let listener = match &url.address {
+            Address::Tcp { host, port } => {
+                let address = Address::to_bind(host, *port).ok_or(io::ErrorKind::InvalidInput)?;
+                let socket = bind_tcp(address)?;
+                let chosen = socket.local_addr()?.as_socket().filter(|_| *port == 0);
+                let url = chosen.map_or(url.to_string(), |address| format!("http://{address}"));
+                Self { socket, url, file: None }
+            }
+            Address::Unix(path) => {
+                let socket = bind_unix(path)?;
+                Self { socket, url: url.to_string(), file: Some(SocketFile(path.clone())) }
+            }
+        };
+        listener.socket.listen(BACKLOG)?;
+        listener.socket.set_nonblocking(true)?;
+        Ok(listener)
+    }
+
+    pub fn url(&self) -> String {
+        self.url.clone()
+    }
+
+    /// Hands each new connection to `serve`. Returns only if the listener cannot be polled.
+    pub async fn accept_each(self, mut serve: impl FnMut(Accepted)) -> Fault {
+        let bound = match self.file {
+            Some(_) => UnixListener::from_std(self.socket.into()).map(Either::Right),
+            None => TcpListener::from_std(self.socket.into()).map(Either::Left),
+        };
+        let bound = match bound {
+            Ok(bound) => bound,
+            Err(error) => return Fault::new(format!("cannot listen on {}: {error}", self.url)),
+        };
+        loop {
+            match accept(&bound).await {
+                Ok(accepted) => serve(accepted),
+                Err(error) => {
+                    tracing::warn!(url = self.url, %error, "cannot accept a connection");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+async fn accept(bound: &Either<TcpListener, UnixListener>) -> io::Result<Accepted> {
+    let socket = match bound {
+        Either::Left(tcp) => tcp.accept().await?.0.into_std()?.into(),
+        Either::Right(unix) => unix.accept().await?.0.into_std()?.into(),
+    };
+    Ok(Accepted { socket, is_unix: matches!(bound, Either::Right(_)) })
+}
+
+fn bind_tcp(mut address: SocketAddr) -> io::Result<Socket> {
+    // As in Go, either wildcard takes both families, where the machine has both.
+    let wildcard = address.ip().is_unspecified();
+    let socket = match wildcard.then(|| Socket::new(Domain::IPV6, Type::STREAM, None)) {
+        Some(Ok(socket)) if socket.set_only_v6(false).is_ok() => {
+            address.set_ip(std::net::Ipv6Addr::UNSPECIFIED.into());
+            socket
+        }
+        _ => Socket::new(Domain::for_address(address), Type::STREAM, None)?,
+    };
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    Ok(socket)
+}
+
+fn bind_unix(path: &Path) -> io::Result<Socket> {
+    let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+    if is_socket && std::os::unix::net::UnixStream::connect(path).is_err() {
+        // A crash left it behind.
+        std::fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    Ok(socket)
+}
+
+/// A connection that belongs to no runtime yet, so that it can be sent to the thread that serves it.
+pub struct Accepted {
+    socket: Socket,
+    is_unix: bool,
+}
+
+impl Accepted {
+    pub fn into_client(self) -> io::Result<Box<dyn Connection>> {
+        if self.is_unix {
+            return Ok(Box::new(UnixStream::from_std(self.socket.into())?));
+        }
+        self.socket.set_tcp_nodelay(true)?;
+        self.socket.set_keepalive(true)?;
+        Ok(Box::new(TcpStream::from_std(self.socket.into())?))
+    }
+
+    pub fn into_peer(self) -> io::Result<Box<dyn Connection>> {
+        if !self.is_unix {
+            notice_silence(&self.socket)?;
+        }
+        self.into_client()
+    }
+}
+
+fn notice_silence(socket: &Socket) -> io::Result<()> {
+    let gap = PEER_SILENCE_MAX / 4;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_user_timeout(Some(PEER_SILENCE_MAX))?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(gap).with_interval(gap))
+}
+
+/// A name is looked up at every call, so a peer may move, or not exist yet.
+pub async fn dial_peer(url: &Url) -> io::Result<Box<dyn Connection>> {
+    match &url.address {
+        Address::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
+        Address::Tcp { host, port } => {
+            let stream = TcpStream::connect((host.as_str(), *port)).await?;
+            stream.set_nodelay(true)?;
+            notice_silence(&socket2::SockRef::from(&stream))?;
+            Ok(Box::new(stream))
+        }
+    }
+}

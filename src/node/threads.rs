@@ -1,0 +1,105 @@
+//! The member's threads. Each is a single-threaded runtime, and this file alone says what shares one.
+
+use std::num::NonZero;
+use std::thread::JoinHandle;
+
+use actix::prelude::*;
+use quorate_messages::Fault;
+
+/// A hop between threads costs ten times a message on one, so actors share a thread unless one
+/// could block the other.
+pub struct Threads {
+    /// The raft node, the lessor and the transports. Nothing here takes long, so heartbeats and
+    /// expiries are on time under any load.
+    pub consensus: Thread,
+    /// The applier, the store and the watch hub.
+    pub state: Thread,
+    pub log: Thread,
+    pub flush: Thread,
+    pub hash: Thread,
+    /// For client connections. Empty on a small machine, where the state thread serves them.
+    api: Vec<Thread>,
+}
+
+impl Threads {
+    pub fn start() -> Result<Self, Fault> {
+        let api_count = if cores() <= 2 { 0 } else { (cores() / 2).min(16) };
+        Ok(Self {
+            consensus: Thread::start("consensus")?,
+            state: Thread::start("state")?,
+            log: Thread::start("log")?,
+            flush: Thread::start("flush")?,
+            hash: Thread::start("hash")?,
+            api: (0..api_count)
+                .map(|n| Thread::start(&format!("api-{n}")))
+                .collect::<Result<_, _>>()?,
+        })
+    }
+
+    pub fn for_clients(&self) -> &[Thread] {
+        if self.api.is_empty() { std::slice::from_ref(&self.state) } else { &self.api }
+    }
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// Stops, and drops its actors, when it is dropped.
+pub struct Thread {
+    system: System,
+    handle: Option<JoinHandle<()>>,
+}
+
+impl Thread {
+    fn start(name: &str) -> Result<Self, Fault> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let handle = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let runner = actix_rt::System::new();
+            if sender.send(System::current()).is_ok() {
+                // It fails only for an exit code, and none is ever given.
+                let _ = runner.run();
+            }
+        });
+        let failed =
+            |cause: &dyn std::fmt::Display| Fault::new(format!("no {name} thread: {cause}"));
+        let handle = Some(handle.map_err(|error| failed(&error))?);
+        Ok(Self { system: receiver.recv().map_err(|error| failed(&error))?, handle })
+    }
+
+    pub fn handle(&self) -> ArbiterHandle {
+        self.system.arbiter().clone()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.system.arbiter().spawn(task);
+    }
+
+    /// Builds an actor on this thread, and runs it there.
+    pub fn run<A: Actor<Context = Context<A>>>(
+        &self,
+        mailbox: Mailbox<A>,
+        build: impl FnOnce() -> A + Send + 'static,
+    ) {
+        self.system
+            .arbiter()
+            .spawn_fn(move || drop(Context::with_receiver(mailbox.0).run(build())));
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.system.stop();
+        // A panic has already been reported, through the lifeline of the actor that it struck.
+        let _ = self.handle.take().map(JoinHandle::join);
+    }
+}
+
+pub struct Mailbox<A: Actor>(actix::dev::channel::AddressReceiver<A>);
+
+/// An address before its actor exists, since the actors' references form cycles. Mailboxes have no
+/// capacity: what bounds each is a permit or a window that travels with the messages.
+pub fn mailbox<A: Actor>() -> (Addr<A>, Mailbox<A>) {
+    let (sender, receiver) = actix::dev::channel::channel(0);
+    (Addr::new(sender), Mailbox(receiver))
+}

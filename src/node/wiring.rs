@@ -1,0 +1,156 @@
+//! Starts each actor on its thread, with the addresses of those that it may talk to.
+
+use std::sync::Arc;
+
+use actix::Recipient;
+use quorate_applier::{self as applier, Applier};
+use quorate_lessor::{self as lessor, Lessor};
+use quorate_messages::consensus::{Close, HandOver};
+use quorate_messages::{Clock, Fault, Halt, Metrics, SystemClock};
+use quorate_mvcc_store::{self as store, Flusher, Hasher, MvccStore, StoreSnapshots};
+use quorate_raft_node::{self as raft, LogWriter, RaftNode};
+use quorate_transport::{self as transport, Accepted, Mesh};
+use quorate_watch_hub::{self as hub, WatchHub};
+use tokio::sync::watch;
+
+use super::bootstrap::Storage;
+use super::peers::Dialer;
+use super::threads::{self, Threads, mailbox};
+use crate::api::{self, LeaderDesk, Member};
+use crate::config::Settings;
+
+pub struct Actors {
+    pub member: Arc<Member>,
+    pub mesh: Recipient<Accepted>,
+    pub hand_over: Recipient<HandOver>,
+    /// In the order in which they are closed.
+    pub closers: [Recipient<Close>; 2],
+}
+
+pub fn start(
+    settings: Settings,
+    storage: Storage,
+    threads: &Threads,
+    halt: &Halt,
+) -> Result<Actors, Fault> {
+    let Storage { identity, files, store: store_core, recovered, log, recovered_log } = storage;
+    let (metrics, clock) = (Metrics::default(), Arc::new(SystemClock::default()) as Arc<dyn Clock>);
+    let (reader, cluster) = (store_core.reader().clone(), Arc::new(recovered.cluster));
+    let applied = recovered.status.applied;
+    let raft_config = raft_config(&settings, identity.member_id);
+    let raft_core = raft::Core::new(raft_config, recovered_log, applied, &cluster)?;
+
+    let (raft_status, raft_status_rx) = watch::channel(raft_core.status());
+    let (store_status, store_status_rx) = watch::channel(recovered.status);
+    let (cluster_status, cluster_status_rx) = watch::channel(cluster.clone());
+
+    let (raft_node, raft_node_box) = mailbox::<RaftNode>();
+    let (log_writer, log_writer_box) = mailbox::<LogWriter>();
+    let (mesh, mesh_box) = mailbox::<Mesh>();
+    let (applier, applier_box) = mailbox::<Applier>();
+    let (store, store_box) = mailbox::<MvccStore>();
+    let (flusher, flusher_box) = mailbox::<Flusher>();
+    let (hasher, hasher_box) = mailbox::<Hasher>();
+    let (lessor, lessor_box) = mailbox::<Lessor>();
+    let (watch_hub, watch_hub_box) = mailbox::<WatchHub>();
+    let (desk, desk_box) = mailbox::<LeaderDesk>();
+
+    let outputs = raft::Outputs {
+        transport: mesh.clone().recipient(),
+        log_writer: log_writer.recipient(),
+        applier: applier.recipient(),
+        lessor: lessor.clone().recipient(),
+        status: raft_status,
+    };
+    let actor = RaftNode::new(raft_core, outputs, clock.clone(), &metrics, halt);
+    threads.consensus.run(raft_node_box, || actor);
+
+    let actor = LogWriter::new(log, raft_node.clone().recipient(), &metrics, halt);
+    threads.log.run(log_writer_box, || actor);
+
+    let outputs = applier::Outputs { store: store.clone().recipient(), cluster: cluster_status };
+    let actor = Applier::new(applier::Core::new(applied, cluster.clone()), outputs, halt);
+    threads.state.run(applier_box, || actor);
+
+    let outputs = store::Outputs {
+        watch_hub: watch_hub.clone().recipient(),
+        lessor: lessor.clone().recipient(),
+        raft_node: raft_node.clone().recipient(),
+        flusher: flusher.recipient(),
+        hasher: hasher.recipient(),
+        status: store_status,
+    };
+    let actor = MvccStore::new(store_core, outputs, &metrics, halt);
+    threads.state.run(store_box, || actor);
+    let actor = Flusher::new(&metrics, halt);
+    threads.flush.run(flusher_box, || actor);
+    let actor = Hasher::new(halt);
+    threads.hash.run(hasher_box, || actor);
+
+    let (core, timeout) =
+        (lessor::Core::new(settings.election_timeout.0), settings.request_timeout());
+    let actor =
+        Lessor::new(core, raft_node.clone().recipient(), timeout, clock.clone(), &metrics, halt);
+    threads.consensus.run(lessor_box, || actor);
+
+    let history = Arc::new(reader.clone());
+    let core = hub::Core::new(history, recovered.status.revision, settings.max_message_bytes());
+    let actor = WatchHub::new(core, settings.watch_progress_notify_interval, &metrics, halt);
+    threads.state.run(watch_hub_box, || actor);
+
+    let site = transport::Site {
+        id: identity.member_id,
+        cluster_id: identity.cluster_id,
+        network: Arc::new(Dialer),
+        snapshots: Arc::new(StoreSnapshots { reader: reader.clone(), files }),
+        clock: clock.clone(),
+        seed: rand::random(),
+    };
+    let outputs =
+        transport::Outputs { raft_node: raft_node.clone().recipient(), api: desk.recipient() };
+    let (mesh_metrics, mesh_halt) = (metrics.clone(), halt.clone());
+    threads
+        .consensus
+        .run(mesh_box, move || Mesh::new(site, &cluster, outputs, &mesh_metrics, &mesh_halt));
+
+    let links = api::Links {
+        propose: raft_node.clone().recipient(),
+        barrier: raft_node.clone().recipient(),
+        forward: mesh.clone().recipient(),
+        lessor: lessor.recipient(),
+        watch_hub: watch_hub.recipient(),
+        compaction: store.clone().recipient(),
+        reader,
+        raft: raft_status_rx,
+        store: store_status_rx,
+        cluster: cluster_status_rx,
+        clock,
+        metrics,
+        halt: halt.clone(),
+    };
+    let (id, cluster_id) = (identity.member_id, identity.cluster_id);
+    let member = Arc::new(Member::new(id, cluster_id, settings, links, threads::cores()));
+    let actor = LeaderDesk::new(member.clone(), halt);
+    threads.for_clients()[0].run(desk_box, || actor);
+
+    Ok(Actors {
+        member,
+        mesh: mesh.recipient(),
+        hand_over: raft_node.clone().recipient(),
+        closers: [store.recipient(), raft_node.recipient()],
+    })
+}
+
+fn raft_config(settings: &Settings, id: quorate_messages::MemberId) -> raft::Config {
+    let (tick, election_timeout) = (settings.heartbeat_interval.0, settings.election_timeout.0);
+    raft::Config {
+        id,
+        tick,
+        election_ticks: (election_timeout.as_millis() / tick.as_millis()) as usize,
+        pre_vote: settings.pre_vote,
+        early_first_election: settings.initial_election_tick_advance,
+        trim_entries: settings.snapshot_count,
+        catchup_entries: settings.snapshot_catchup_entries,
+        seed: rand::random(),
+    }
+}
