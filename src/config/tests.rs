@@ -1,1 +1,113 @@
+use super::*;
 
+fn configure(words: &[&str], variables: &[(&str, &str)]) -> Result<Config, String> {
+    let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    flags::parse(words.iter().map(ToString::to_string))
+        .and_then(|flags| Config::combine(flags, variables.collect()))
+        .map_err(|error| error.to_string())
+}
+
+fn from_file(text: impl AsRef<[u8]>, words: &[&str]) -> Result<Config, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    configure(&[words, &["--config-file", file.path().to_str().unwrap()]].concat(), &[])
+}
+
+#[test]
+fn with_no_settings_one_member_serves_localhost_from_default_etcd() {
+    let settings = configure(&[], &[]).unwrap().settings;
+    assert_eq!(settings.data_dir(), Path::new("default.etcd"));
+    assert_eq!(settings.listen_client_urls, [Url::new("http://localhost:2379").unwrap()]);
+}
+
+#[test]
+fn flags_follow_gos_syntax() {
+    let words =
+        ["-name", "a", "--max-txn-ops=7", "--pre-vote=false", "--enable-distributed-tracing"];
+    let s = configure(&words, &[]).unwrap().settings;
+    assert_eq!(
+        (&*s.name, s.max_txn_ops, s.pre_vote, s.enable_distributed_tracing),
+        ("a", 7, false, true)
+    );
+}
+
+#[test]
+fn a_flag_beats_its_variable_and_a_file_silences_both() {
+    let variables = [("ETCD_NAME", "variable"), ("ETCD_MAX_TXN_OPS", "7")];
+    let config = configure(&["--name=flag"], &variables).unwrap();
+    assert_eq!((&*config.settings.name, config.settings.max_txn_ops), ("flag", 7));
+    assert_eq!(config.warnings, ["ETCD_NAME is ignored, because --name is given"]);
+
+    let config = from_file("name: file", &["--max-txn-ops=7"]).unwrap();
+    assert_eq!((&*config.settings.name, config.settings.max_txn_ops), ("file", 128));
+    assert!(config.warnings[0].starts_with("--max-txn-ops is ignored"));
+}
+
+#[test]
+fn a_file_is_read_as_people_save_it() {
+    let text = "\u{feff}name: 007\r\ndata-dir:\r\nmax-txn-ops: '7'\r\npre-vote: no\r\n\
+                listen-client-urls:\r\n  - http://127.0.0.1:1\r\n  - http://[::1]:2\r\n\
+                listen-peer-urls: http://127.0.0.1:3, unix://peer.sock\r\n\
+                watch-progress-notify-interval: 5000000000\r\n";
+    let s = from_file(text, &[]).unwrap().settings;
+    assert_eq!((s.data_dir(), s.max_txn_ops, s.pre_vote), ("007.etcd".into(), 7, false));
+    assert_eq!((s.listen_client_urls.len(), s.listen_peer_urls.len()), (2, 2));
+    assert_eq!(s.watch_progress_notify_interval, Duration::from_secs(5));
+    assert_eq!(from_file("# nothing\n", &[]).unwrap().settings.name, "default");
+}
+
+#[test]
+fn a_bad_value_in_a_file_is_refused_with_its_line() {
+    let error = from_file("name: a\nelection-timeout: 1s\n", &[]).unwrap_err();
+    assert!(
+        error.ends_with(
+            "line 2: election-timeout: invalid value \"1s\": expected a number of milliseconds"
+        ),
+        "{error}"
+    );
+    assert!(from_file("name: a\nname: b\n", &[]).unwrap_err().contains("duplicate"));
+}
+
+#[test]
+fn mistakes_are_refused_with_their_cause() {
+    for (flag, cause) in [
+        ("--data-dri=x", "no flag --data-dri; did you mean data-dir?"),
+        ("--name", "--name needs a value"),
+        ("serve", "\"serve\" is not a flag"),
+        ("--election-timeout=400", "at least five times heartbeat-interval"),
+        ("--heartbeat-interval=0", "heartbeat-interval must be above 0"),
+        ("--max-request-bytes=999999999", "must be from 1 to 67108864"),
+        ("--listen-client-urls=localhost:2379", "is not a URL such as"),
+        ("--listen-client-urls=http://localhost:2379/v3", "must end with its port"),
+        ("--listen-peer-urls=http://example.test:2380", "must name an IP address or localhost"),
+        ("--initial-cluster=a=http://h:1,b=http://h:1", "http://h:1 is listed twice"),
+        ("--watch-progress-notify-interval=5", "write 5s for seconds"),
+        ("--config-file=/no/such/file", "/no/such/file: No such file"),
+    ] {
+        let error = configure(&[flag], &[]).unwrap_err();
+        assert!(error.contains(cause), "{flag}: {error}");
+    }
+}
+
+#[test]
+fn the_reference_page_lists_every_setting_as_the_table_has_it() {
+    let page = include_str!("../../docs/configuration.md");
+    let row = |setting: &Setting| {
+        let default = if setting.default.is_empty() {
+            String::new()
+        } else {
+            format!("`{}` ", setting.default)
+        };
+        format!("| `{}` | {default}|{} |\n", setting.name, setting.help)
+    };
+    let table: String = settings::SETTINGS.iter().map(row).collect();
+    assert!(page.contains(&table), "docs/configuration.md should hold:\n{table}");
+}
+
+#[test]
+fn every_sample_is_valid_and_draws_no_warning() {
+    let samples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap();
+    let samples = samples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let configs = samples.map(|path| from_file(std::fs::read(path).unwrap(), &[]).unwrap());
+    assert_eq!(configs.filter(|config| config.warnings.is_empty()).count(), 3);
+}

@@ -1,1 +1,287 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
 
+use bytes::Bytes;
+use quorate_messages::apply::{Action, Outcome, Run, Step};
+use quorate_messages::consensus::Waiter;
+use quorate_messages::lease::LeaseRecord;
+use quorate_messages::snapshot::Snapshots;
+use quorate_messages::{Envelope, LeaseId, LogIndex, Reply, Revision, Term, Time, TraceContext};
+use quorate_proto::KeyValue;
+use quorate_proto::etcdserverpb::{self as pb, request_op::Request};
+use quorate_proto::quorate::{Cluster, LeaseGrantId};
+use rand::prelude::*;
+
+use crate::database::Table;
+use crate::*;
+
+/// A store whose flushes run when the test says so.
+struct Rig {
+    core: Core,
+    files: Arc<LmdbFiles>,
+    flush: Option<FlushJob>,
+}
+
+impl Rig {
+    fn open(dir: &Path) -> Self {
+        let files = Arc::new(LmdbFiles::open(dir).unwrap());
+        if files.current().is_none() {
+            create(&*files, &Cluster::default()).unwrap();
+        }
+        Self { core: Core::open(files.clone()).unwrap().0, files, flush: None }
+    }
+
+    fn store(&self) -> Snapshot {
+        self.core.reader().snapshot().unwrap()
+    }
+
+    fn advance(&mut self) -> Effects {
+        let mut effects = self.core.advance().unwrap();
+        self.flush = self.flush.take().or(effects.flush.take());
+        effects
+    }
+
+    fn apply(&mut self, action: Action) -> Result<Outcome, Error> {
+        let envelope = Envelope::internal(Time::default());
+        let waiter = Some(Waiter { envelope, reply: Reply::channel().0, permit: None });
+        let (index, trace) = (self.store().applied().next(), TraceContext::NONE);
+        let step = Step { index, term: Term(2), weight: 1, trace, action, waiter };
+        self.core.enqueue(Run::Steps(vec![step]));
+        self.advance().answers.pop().unwrap().1
+    }
+
+    fn put(&mut self, key: impl Into<Bytes>, value: impl Into<Bytes>, lease: i64) {
+        let put =
+            pb::PutRequest { key: key.into(), value: value.into(), lease, ..Default::default() };
+        self.apply(Action::Put(put)).unwrap();
+    }
+
+    fn start_flush(&mut self) {
+        self.core.flush_soon();
+        self.advance();
+    }
+
+    fn finish_flush(&mut self) {
+        if let Some(job) = self.flush.take() {
+            job.run().unwrap();
+            self.core.flushed().unwrap();
+        }
+    }
+
+    fn flush_all(&mut self) {
+        self.finish_flush();
+        self.start_flush();
+        self.finish_flush();
+    }
+
+    fn sweep(&mut self) -> bool {
+        self.core.sweep();
+        self.advance().sweep
+    }
+
+    fn rows(&self, table: Table) -> usize {
+        self.store().scan(table, &[]).unwrap().count()
+    }
+}
+
+fn everything(store: &Snapshot, revision: i64) -> Vec<KeyValue> {
+    let (key, range_end) = ("\0".into(), "\0".into());
+    store.range(&pb::RangeRequest { key, range_end, revision, ..Default::default() }).unwrap().kvs
+}
+
+fn state(store: &Snapshot) -> (LogIndex, Vec<KeyValue>, KvHash, Vec<LeaseRecord>, Vec<Bytes>) {
+    let (hash, leases) = (store.hash_kv(Revision(0)).unwrap(), store.leases().unwrap());
+    (store.applied(), everything(store, 0), hash, leases, store.lease_keys(LeaseId(1)).unwrap())
+}
+
+fn delete(key: &'static str, range_end: &'static str) -> pb::DeleteRangeRequest {
+    pb::DeleteRangeRequest { key: key.into(), range_end: range_end.into(), prev_kv: false }
+}
+
+fn grant(id: i64) -> Action {
+    Action::LeaseGrant(pb::LeaseGrantRequest { ttl: 60, id })
+}
+
+#[test]
+fn every_revision_reads_the_same_wherever_flushes_and_sweeps_have_got_to() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut rig, mut rng) = (Rig::open(dir.path()), StdRng::seed_from_u64(3));
+    let mut model = BTreeMap::from([(1, BTreeMap::new())]);
+    for step in 0..3000 {
+        let (&revision, keys) = model.last_key_value().unwrap();
+        let mut keys: BTreeMap<&str, String> = keys.clone();
+        // One key is busy enough to need its shortcuts.
+        let key = *["busy", "busy", "busy", "a", "b", "c"].choose(&mut rng).unwrap();
+        match rng.random_range(0..1000) {
+            0..2 => {
+                let at = rng.random_range(*model.first_key_value().unwrap().0..=revision);
+                rig.apply(Action::Compact(Revision(at))).ok();
+                model = model.split_off(&at);
+            }
+            2..20 => drop(rig.sweep()),
+            20..40 => rig.start_flush(),
+            40..60 => rig.finish_flush(),
+            60..250 if keys.remove(key).is_some() => {
+                rig.apply(Action::DeleteRange(delete(key, ""))).unwrap();
+                model.insert(revision + 1, keys);
+            }
+            _ => {
+                rig.put(key, step.to_string(), 0);
+                keys.insert(key, step.to_string());
+                model.insert(revision + 1, keys);
+            }
+        }
+        let (&at, expected) = model.iter().choose(&mut rng).unwrap();
+        let found = everything(&rig.store(), at);
+        let found = found.iter().map(|kv| (kv.fields().key, kv.fields().value));
+        assert!(
+            found.eq(expected.iter().map(|(k, v)| (k.as_bytes(), v.as_bytes()))),
+            "step {step}"
+        );
+    }
+}
+
+#[test]
+fn state_is_the_same_live_after_a_restart_and_after_a_snapshot() {
+    let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let mut rig = Rig::open(dirs[0].path());
+    rig.apply(grant(1)).unwrap();
+    for n in 0..300u32 {
+        rig.put(format!("{}{}", "k".repeat(n as usize * 7), n % 50), vec![1; 9000], (n % 2).into());
+        if n == 150 {
+            rig.apply(Action::Compact(Revision(100))).unwrap();
+            rig.start_flush();
+        }
+    }
+    let live = state(&rig.store());
+
+    let mut other = Rig::open(dirs[1].path());
+    let snapshots =
+        |rig: &Rig| StoreSnapshots { reader: rig.core.reader().clone(), files: rig.files.clone() };
+    let (mut export, mut import) =
+        (snapshots(&rig).export().unwrap(), snapshots(&other).import().unwrap());
+    let mut last = false;
+    while !last {
+        let part = export.next_part().unwrap();
+        last = part.last;
+        import.add_part(part).unwrap();
+    }
+    other.core.enqueue(Run::Snapshot(import.finish().unwrap()));
+    other.advance();
+    assert!(state(&other.store()) == live);
+
+    rig.flush_all();
+    drop((rig, other, export));
+    for dir in &dirs {
+        assert!(state(&Rig::open(dir.path()).store()) == live);
+    }
+}
+
+#[test]
+fn a_crash_leaves_the_data_and_the_applied_index_in_step() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.put("flushed", "", 0);
+    let flushed = state(&rig.store());
+    rig.start_flush();
+    rig.put("only in the overlay", "", 0);
+    rig.finish_flush();
+    drop(rig);
+    assert!(state(&Rig::open(dir.path()).store()) == flushed);
+}
+
+#[test]
+fn a_snapshot_that_is_never_installed_leaves_no_file() {
+    let dir = tempfile::tempdir().unwrap();
+    let rig = Rig::open(dir.path());
+    drop(rig.files.stage().unwrap());
+    assert_eq!(std::fs::read_dir(dir.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn compaction_frees_all_but_what_a_read_or_a_watch_can_still_reach() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    (0..2500).for_each(|n| rig.put(["kept", "x", "y"][n % 3], "", 0));
+    rig.apply(Action::DeleteRange(delete("x", "z"))).unwrap();
+    rig.apply(Action::Compact(rig.store().revision())).unwrap();
+    let hash = rig.store().hash_kv(Revision(0));
+    while rig.sweep() {}
+    assert_eq!((rig.rows(Table::History), rig.rows(Table::Index)), (3, 3), "two are tombstones");
+    assert_eq!(rig.store().hash_kv(Revision(0)), hash);
+
+    rig.put("kept", "", 0);
+    rig.apply(Action::Compact(rig.store().revision())).unwrap();
+    while rig.sweep() {}
+    assert_eq!((rig.rows(Table::History), rig.rows(Table::Index)), (1, 1));
+}
+
+#[test]
+fn a_revoked_lease_deletes_its_keys_in_one_revision() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.apply(grant(1)).unwrap();
+    ["a", "b", "moved"].into_iter().for_each(|key| rig.put(key, "", 1));
+    rig.put("moved", "", 0);
+    let revoked = rig.apply(Action::LeaseRevoke(pb::LeaseRevokeRequest { id: 1 }));
+    assert_eq!(revoked, Ok(Outcome::At(Revision(6))));
+    assert_eq!((everything(&rig.store(), 0).len(), rig.rows(Table::LeaseKeys)), (1, 0));
+}
+
+#[test]
+fn an_expiry_does_not_strike_a_later_lease_with_the_same_id() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.apply(grant(1)).unwrap();
+    let first = LeaseGrantId { id: 1, granted_at: rig.store().applied().0 };
+    rig.apply(Action::LeaseRevoke(pb::LeaseRevokeRequest { id: 1 })).unwrap();
+    rig.apply(grant(1)).unwrap();
+    assert_eq!(rig.apply(Action::LeaseExpire(first)), Err(Error::LeaseNotFound));
+}
+
+fn delete_all_then(put: pb::PutRequest) -> Action {
+    let ops = [Request::RequestDeleteRange(delete("a", "\0")), Request::RequestPut(put)];
+    let success = ops.map(|request| pb::RequestOp { request: Some(request) }).into();
+    Action::Txn(pb::TxnRequest { success, ..Default::default() })
+}
+
+#[test]
+fn a_transaction_that_is_refused_halfway_leaves_no_trace() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.put("k", "v", 0);
+    let before = everything(&rig.store(), 0);
+    let put = pb::PutRequest { key: "k".into(), ignore_value: true, ..Default::default() };
+    assert_eq!(rig.apply(delete_all_then(put)), Err(Error::KeyNotFound));
+    assert_eq!((everything(&rig.store(), 0), rig.store().revision()), (before, Revision(2)));
+}
+
+#[test]
+fn a_key_deleted_and_put_in_one_revision_survives_compaction_there() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.put("k", "old", 0);
+    let put = pb::PutRequest { key: "k".into(), value: "new".into(), ..Default::default() };
+    rig.apply(delete_all_then(put)).unwrap();
+    rig.apply(Action::Compact(Revision(3))).unwrap();
+    while rig.sweep() {}
+    assert_eq!(everything(&rig.store(), 0)[0].fields().value, b"new");
+}
+
+#[test]
+fn a_record_that_fails_its_checksum_is_never_served() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.put("k", "a distinctive value", 0);
+    rig.flush_all();
+    drop(rig);
+    let mut file = std::fs::read(dir.path().join("db")).unwrap();
+    let at = file.windows(11).position(|bytes| bytes == b"distinctive").unwrap();
+    file[at] ^= 1;
+    std::fs::write(dir.path().join("db"), file).unwrap();
+
+    let request = pb::RangeRequest { key: "k".into(), ..Default::default() };
+    let error = Rig::open(dir.path()).store().range(&request).unwrap_err();
+    assert!(error.to_string().contains("history table fails its checksum"), "{error}");
+}

@@ -24,7 +24,8 @@ pub struct KvHash {
 impl Snapshot {
     /// At a recent compaction's revision this is, as in etcd, the hash of what it compacted.
     pub fn hash_kv(&self, requested: Revision) -> Result<KvHash, Failure> {
-        if let Some(hash) = self.view.hashes.iter().find(|hash| hash.revision == requested) {
+        let cached = self.view.hashes.iter().find(|hash| hash.revision == requested);
+        if let Some(hash) = cached.filter(|_| requested != Revision(0)) {
             return Ok(*hash);
         }
         let revision = if requested.0 < 0 { requested } else { self.readable(requested.0)? };

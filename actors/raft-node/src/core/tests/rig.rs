@@ -1,0 +1,223 @@
+//! Cores joined by a network and disks that a test can stop.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use quorate_messages::apply::{Committed, Outcome};
+use quorate_messages::consensus::{PeerEvent, Propose, ReadBarrier, StoreProgress, Waiter};
+use quorate_messages::peer::ToPeer;
+use quorate_messages::snapshot::{Install, StagedSnapshot};
+use quorate_messages::{Envelope, Fault, LogIndex, MemberId, Pending, Reply, Term, Time};
+use quorate_proto::etcdserverpb::Member;
+use quorate_proto::quorate::{Cluster, LogPoint, VoteState, peer_message::Kind};
+
+use crate::log::{LogRequest, LogWrite};
+use crate::{Config, Core, Effect, RecoveredLog};
+
+const TICK: Duration = Duration::from_millis(100);
+
+pub struct Site {
+    pub core: Core,
+    pub disk_hangs: bool,
+    pub unsynced: Vec<LogWrite>,
+    pub applied: Vec<Bytes>,
+    pub last_applied: (LogIndex, Term),
+    pub installing: Option<LogIndex>,
+}
+
+#[derive(Clone)]
+pub struct Packet {
+    pub from: usize,
+    pub to: usize,
+    pub message: Kind,
+}
+
+/// Members are numbered from 0, and their ids from 1.
+pub struct Rig {
+    pub sites: Vec<Site>,
+    pub now: Time,
+    pub isolated: BTreeSet<usize>,
+    pub wire: VecDeque<Packet>,
+    /// Leaders' requests for a snapshot: from, to and term.
+    pub snapshots: Vec<(usize, usize, Term)>,
+    cluster: Cluster,
+}
+
+pub fn id(member: usize) -> MemberId {
+    MemberId(member as u64 + 1)
+}
+
+struct NoDatabase;
+
+impl Install for NoDatabase {
+    fn install(self: Box<Self>) -> Result<(), Fault> {
+        Ok(())
+    }
+}
+
+impl Rig {
+    pub fn new(size: usize) -> Self {
+        let members = (0..size).map(|n| Member { id: id(n).0, ..Default::default() }).collect();
+        let cluster = Cluster { members, alarms: Vec::new() };
+        let sites = (0..size).map(|n| Self::site(&cluster, n, n as u64)).collect();
+        let (isolated, wire, snapshots) = Default::default();
+        Self { sites, now: Time::default(), isolated, wire, snapshots, cluster }
+    }
+
+    /// Three members, and the numbers of the leader and the two followers.
+    pub fn elected() -> (Self, [usize; 3]) {
+        let mut rig = Self::new(3);
+        rig.ticks(25);
+        let leader = rig.leader_of(0).unwrap();
+        (rig, [leader, (leader + 1) % 3, (leader + 2) % 3])
+    }
+
+    fn site(cluster: &Cluster, member: usize, seed: u64) -> Site {
+        let config = Config {
+            id: id(member),
+            tick: TICK,
+            election_ticks: 10,
+            pre_vote: true,
+            early_first_election: false,
+            trim_entries: 1,
+            catchup_entries: 2,
+            seed,
+        };
+        let state = VoteState { term: 1, vote: 0, commit: 1 };
+        let log = RecoveredLog { state, base: LogPoint { index: 1, term: 1 }, entries: [].into() };
+        Site {
+            core: Core::new(config, log, LogIndex(1), cluster).unwrap(),
+            disk_hangs: false,
+            unsynced: Vec::new(),
+            applied: Vec::new(),
+            last_applied: (LogIndex(1), Term(1)),
+            installing: None,
+        }
+    }
+
+    pub fn wipe(&mut self, member: usize) {
+        self.sites[member] = Self::site(&self.cluster, member, 99);
+    }
+
+    pub fn leader_of(&self, member: usize) -> Option<usize> {
+        self.sites[member].core.status().leader.map(|leader| leader.0 as usize - 1)
+    }
+
+    fn envelope(&self) -> Envelope {
+        Envelope::internal(self.now + Duration::from_secs(7))
+    }
+
+    pub fn propose(&mut self, member: usize, command: &'static str) -> Pending<Outcome> {
+        self.propose_in(member, command, None)
+    }
+
+    pub fn propose_in(
+        &mut self,
+        member: usize,
+        command: &'static str,
+        only_in: Option<Term>,
+    ) -> Pending<Outcome> {
+        let (reply, outcome) = Reply::channel();
+        let waiter = Waiter { envelope: self.envelope(), reply, permit: None };
+        self.sites[member]
+            .core
+            .propose(Propose { command: command.into(), only_in, waiter }, self.now);
+        outcome
+    }
+
+    pub fn read(&mut self, member: usize) -> Pending<LogIndex> {
+        let ((reply, index), envelope) = (Reply::channel(), self.envelope());
+        self.sites[member].core.read_barrier(ReadBarrier { envelope, reply });
+        index
+    }
+
+    pub fn flush(&mut self, member: usize) {
+        let site = &mut self.sites[member];
+        site.core.store_progress(StoreProgress::Flushed(site.last_applied.0));
+    }
+
+    pub fn send_snapshot(&mut self, from: usize, to: usize, term: Term) {
+        let ((index, applied_term), cluster) =
+            (self.sites[from].last_applied, self.cluster.clone());
+        let snapshot =
+            StagedSnapshot { index, term: applied_term, cluster, database: Box::new(NoDatabase) };
+        let received = PeerEvent::SnapshotReceived { from: id(from), term, snapshot };
+        self.sites[to].core.peer_event(received, self.now).unwrap();
+        let sent = PeerEvent::SnapshotSent { to: id(to), delivered: true };
+        self.sites[from].core.peer_event(sent, self.now).unwrap();
+    }
+
+    /// Runs one member until it has nothing to do. What it sends stays on the wire.
+    pub fn run(&mut self, from: usize) {
+        loop {
+            let site = &mut self.sites[from];
+            if !site.disk_hangs {
+                site.unsynced.drain(..).for_each(|write| site.core.persisted(write.number));
+            }
+            let effects = site.core.advance(self.now);
+            if effects.is_empty() {
+                return;
+            }
+            for effect in effects {
+                match effect {
+                    Effect::Peer(ToPeer::Messages { to, messages }) => {
+                        let packet = |message| Packet { from, to: to.0 as usize - 1, message };
+                        self.wire.extend(messages.into_iter().map(packet));
+                    }
+                    Effect::Peer(ToPeer::Snapshot { to, term }) => {
+                        self.snapshots.push((from, to.0 as usize - 1, term));
+                    }
+                    Effect::Log(LogRequest::Write(write)) => site.unsynced.push(write),
+                    Effect::Apply(committed) => site.apply(committed),
+                    Effect::Log(LogRequest::Trim(_)) | Effect::Lessor(_) => {}
+                }
+            }
+        }
+    }
+
+    pub fn deliver(&mut self, Packet { from, to, message }: Packet) -> Result<(), Fault> {
+        let event = PeerEvent::Received { from: id(from), messages: vec![message], permit: None };
+        self.sites[to].core.peer_event(event, self.now)?;
+        self.run(to);
+        Ok(())
+    }
+
+    pub fn settle(&mut self) -> Result<(), Fault> {
+        (0..self.sites.len()).for_each(|member| self.run(member));
+        while let Some(packet) = self.wire.pop_front() {
+            if !self.isolated.contains(&packet.from) && !self.isolated.contains(&packet.to) {
+                self.deliver(packet)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn tick(&mut self) -> Result<(), Fault> {
+        self.now = self.now + TICK;
+        self.sites.iter_mut().for_each(|site| site.core.tick(self.now));
+        self.settle()
+    }
+
+    pub fn ticks(&mut self, count: usize) {
+        (0..count).for_each(|_| self.tick().unwrap());
+    }
+}
+
+impl Site {
+    fn apply(&mut self, committed: Committed) {
+        let entries = match committed {
+            Committed::Entries(entries) => entries,
+            Committed::Snapshot(snapshot) => {
+                self.last_applied = (snapshot.index, snapshot.term);
+                return self.installing = Some(snapshot.index);
+            }
+        };
+        for entry in entries {
+            assert_eq!(entry.index, self.last_applied.0.next());
+            self.last_applied = (entry.index, entry.term);
+            self.applied.extend(Some(entry.command).filter(|command| !command.is_empty()));
+            entry.waiter.into_iter().for_each(|waiter| waiter.reply.send(Ok(Outcome::Nothing)));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! One `quorate --config-file` process.
+
+use std::fs::{self, OpenOptions};
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus};
+
+use etcd_client::Client;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::until;
+
+pub fn peer_url(host: &str) -> String {
+    format!("http://{host}:22380")
+}
+
+pub struct Member {
+    pub address: String,
+    dir: TempDir,
+    process: Option<Child>,
+}
+
+impl Member {
+    pub fn new(name: &str, host: String, settings: &str) -> Self {
+        // Beside the build, because the system's temporary directory may not be a real disk.
+        let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let (address, peer_url) = (format!("{host}:22379"), peer_url(&host));
+        let config = format!(
+            "name: {name}\ndata-dir: data\nlisten-client-urls: http://{address}\n\
+             listen-peer-urls: {peer_url}\ninitial-advertise-peer-urls: {peer_url}\n{settings}"
+        );
+        fs::write(dir.path().join("config.yaml"), config).unwrap();
+        Self { address, dir, process: None }
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.dir.path().join(relative)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn edit_config(&self, from: &str, to: &str) {
+        let path = self.path("config.yaml");
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
+        command.args(["--config-file", "config.yaml"]).current_dir(&self.dir).env_clear();
+        command
+    }
+
+    pub fn spawn(&mut self) {
+        let log = OpenOptions::new().create(true).append(true).open(self.path("log")).unwrap();
+        self.process = Some(self.command().stderr(log).spawn().unwrap());
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().and_then(|()| process.wait()).unwrap();
+        }
+    }
+
+    pub async fn exited(&mut self) -> ExitStatus {
+        let process = self.process.as_mut().unwrap();
+        let status = until("the process exits", async || process.try_wait().unwrap()).await;
+        self.process = None;
+        status
+    }
+
+    pub async fn terminate(&mut self) {
+        self.signal(Signal::TERM);
+        assert!(self.exited().await.success());
+    }
+
+    pub async fn healthy(&self) {
+        until("it is healthy", async || self.get("/health").await.filter(|(code, _)| *code == 200))
+            .await;
+    }
+
+    pub async fn client(&self) -> Client {
+        Client::connect([self.url()], None).await.unwrap()
+    }
+
+    pub async fn get(&self, path: &str) -> Option<(u16, String)> {
+        self.http(&format!("GET {path} HTTP/1.0\r\n\r\n")).await
+    }
+
+    /// The status and the body that answer a raw HTTP/1.0 request.
+    pub async fn http(&self, request: &str) -> Option<(u16, String)> {
+        let (mut socket, mut response) =
+            (TcpStream::connect(&self.address).await.ok()?, String::new());
+        socket.write_all(request.as_bytes()).await.ok()?;
+        socket.read_to_string(&mut response).await.ok()?;
+        let (head, body) = response.split_once("\r\n\r\n")?;
+        Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+    }
+
+    pub async fn metric(&self, series: &str) -> f64 {
+        let (_, page) = self.get("/metrics").await.unwrap();
+        let value = page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {series} in {page}")).parse().unwrap()
+    }
+
+    pub async fn until_metric(&self, series: &str, holds: impl Fn(f64) -> bool) {
+        until(series, async || holds(self.metric(series).await).then_some(())).await;
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.kill();
+        let log = self.log();
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{log}", self.address);
+        } else {
+            assert!(!log.contains("panicked"), "{log}");
+        }
+    }
+}
