@@ -9,11 +9,15 @@ const API: &[&str] = &[
     "etcdserverpb/lease.proto",
     "etcdserverpb/maintenance.proto",
     "etcdserverpb/watch.proto",
+    "v3electionpb/election.proto",
+    "v3lockpb/lock.proto",
 ];
 const INTERNAL: &[&str] = &["quorate/log.proto", "quorate/peer.proto", "quorate/store.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for folder in ["authpb", "etcdserverpb", "google", "mvccpb", "quorate"] {
+    for folder in
+        ["authpb", "etcdserverpb", "google", "mvccpb", "quorate", "v3electionpb", "v3lockpb"]
+    {
         println!("cargo:rerun-if-changed={folder}");
     }
 

@@ -27,3 +27,11 @@ pub mod mvccpb {
 pub mod quorate {
     tonic::include_proto!("quorate");
 }
+
+pub mod v3electionpb {
+    tonic::include_proto!("v3electionpb");
+}
+
+pub mod v3lockpb {
+    tonic::include_proto!("v3lockpb");
+}

@@ -17,6 +17,7 @@ use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType, ResponseHeader};
 use quorate_proto::quorate::{Cluster, Command, Publish, command::Kind};
 use tokio::sync::{Semaphore, watch};
+use tokio_util::task::TaskTracker;
 
 use crate::config::Settings;
 
@@ -56,6 +57,8 @@ pub struct Member {
     pub cluster_id: ClusterId,
     pub settings: Settings,
     pub links: Links,
+    /// Connections, and work that outlives its call. A member that is stopping waits for them.
+    pub tasks: TaskTracker,
     phase: watch::Sender<Phase>,
     writes: Arc<Semaphore>,
     readers: Arc<Semaphore>,
@@ -74,6 +77,7 @@ impl Member {
             cluster_id,
             settings,
             links,
+            tasks: TaskTracker::new(),
             phase: watch::Sender::new(Phase::Joining),
             writes: Arc::new(Semaphore::new(WRITES_BYTES_MAX)),
             // More than the cores, so that a few long reads do not hold up all the short ones.

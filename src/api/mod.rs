@@ -2,6 +2,8 @@
 
 mod auth;
 mod cluster;
+mod concurrency;
+mod gateway;
 mod grpc;
 mod health;
 mod kv;
@@ -26,20 +28,32 @@ pub use leader::LeaderDesk;
 pub use member::{Links, Member, Phase};
 pub use probes::version_json;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    Client,
+    /// All that a client port serves but gRPC.
+    Http,
+}
+
 /// Everything that is served on a client port.
 pub struct Api {
-    grpc: grpc::Grpc,
+    grpc: Arc<grpc::Grpc>,
     http: axum::Router,
 }
 
 impl Api {
     pub fn new(member: &Arc<Member>) -> Self {
-        Self { grpc: grpc::Grpc::new(member), http: probes::routes(member) }
+        let (grpc, mut http) = (Arc::new(grpc::Grpc::new(member)), probes::routes(member));
+        if member.settings.enable_grpc_gateway {
+            http = http.merge(gateway::routes(grpc.clone(), member.settings.max_message_bytes()));
+        }
+        Self { grpc, http }
     }
 
-    pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+    pub async fn answer(self: Arc<Self>, port: Port, request: Request<Incoming>) -> Response<Body> {
         let content_type = request.headers().get(CONTENT_TYPE);
-        if request.version() == http::Version::HTTP_2
+        if port == Port::Client
+            && request.version() == http::Version::HTTP_2
             && content_type.is_some_and(|found| found.as_bytes().starts_with(b"application/grpc"))
         {
             return self.grpc.call(request.map(Body::new)).await;

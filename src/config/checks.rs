@@ -27,13 +27,21 @@ impl Config {
         if settings.distributed_tracing_sampling_rate > 1_000_000 {
             return Err("distributed-tracing-sampling-rate must be at most 1000000".into());
         }
+        if settings.max_concurrent_streams == 0 {
+            settings.max_concurrent_streams = u32::MAX;
+        }
+        if settings.grpc_keepalive_min_time.is_some() {
+            let reason = "a ping costs so little that no client is cut off for sending many";
+            self.warnings.push(format!("grpc-keepalive-min-time has no effect: {reason}"));
+        }
+        if settings.listen_client_urls.is_empty() || settings.listen_peer_urls.is_empty() {
+            return Err("listen-client-urls and listen-peer-urls each need a URL".into());
+        }
         for (name, urls) in [
+            ("listen-client-http-urls", &settings.listen_client_http_urls),
             ("listen-client-urls", &settings.listen_client_urls),
             ("listen-peer-urls", &settings.listen_peer_urls),
         ] {
-            if urls.is_empty() {
-                return Err(format!("{name} needs at least one URL"));
-            }
             for url in urls {
                 if let Address::Tcp { host, port } = &url.address
                     && Address::to_bind(host, *port).is_none()

@@ -49,6 +49,8 @@ settings! {
     "listen-client-urls" => listen_client_urls: Vec<Url> = "http://localhost:2379";
     /// The client URLs that the member list shows. Unset: those listened on.
     "advertise-client-urls" => advertise_client_urls: Vec<Url> = "";
+    /// Further places to serve the JSON gateway, health and metrics, but not gRPC.
+    "listen-client-http-urls" => listen_client_http_urls: Vec<Url> = "";
     /// Where to listen for peers.
     "listen-peer-urls" => listen_peer_urls: Vec<Url> = "http://localhost:2380";
     /// Where peers reach this member. Read at the first start only.
@@ -82,6 +84,17 @@ settings! {
     "quota-backend-bytes" => quota_backend_bytes: i64 = "0";
     /// How often a quiet watcher that asked for it is told the revision. At least 100ms.
     "watch-progress-notify-interval" => watch_progress_notify_interval: Duration = "10m";
+
+    /// Serves the API as JSON under /v3 and /v3beta.
+    "enable-grpc-gateway" => enable_grpc_gateway: bool = "true";
+    /// How many calls one client connection may have open.
+    "max-concurrent-streams" => max_concurrent_streams: u32 = "4294967295";
+    /// How long a client connection may be silent before it is pinged. 0 means for ever.
+    "grpc-keepalive-interval" => grpc_keepalive_interval: Duration = "2h";
+    /// How long a client has to answer a ping before its connection is closed. 0 turns pings off.
+    "grpc-keepalive-timeout" => grpc_keepalive_timeout: Duration = "20s";
+    /// Has no effect: clients may ping as often as they like.
+    "grpc-keepalive-min-time" => grpc_keepalive_min_time: Option<Duration> = "";
 
     /// debug, info, warn, error, panic or fatal.
     "log-level" => log_level: LogLevel = "info";

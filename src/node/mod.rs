@@ -15,10 +15,9 @@ use std::time::Duration;
 use actix::Recipient;
 use quorate_messages::consensus::{Close, HandOver};
 use quorate_messages::{Fault, Halt, Reply};
-use tokio_util::task::TaskTracker;
 
 use crate::Config;
-use crate::api::{Member, Phase};
+use crate::api::{Member, Phase, Port};
 use data_dir::DataDir;
 use sockets::Listener;
 use threads::Threads;
@@ -37,7 +36,6 @@ pub struct Node {
     halt: Halt,
     hand_over: Recipient<HandOver>,
     closers: [Recipient<Close>; 2],
-    connections: TaskTracker,
     client_urls: Vec<String>,
     // In this order, so that the lock outlasts every thread that uses the files.
     _threads: Threads,
@@ -57,6 +55,7 @@ impl Node {
         // Nothing is written until the directory and the ports are known to be ours.
         let data_dir = DataDir::claim(&settings)?;
         let client_listeners = Listener::bind_all(&settings.listen_client_urls)?;
+        let http_listeners = Listener::bind_all(&settings.listen_client_http_urls)?;
         let peer_listeners = Listener::bind_all(&settings.listen_peer_urls)?;
         let client_urls: Vec<_> = client_listeners.iter().map(Listener::url).collect();
         let storage = bootstrap::open_or_found(&data_dir, &settings)?;
@@ -78,7 +77,8 @@ impl Node {
         let actors = wiring::start(settings, storage, &threads, &halt)?;
         let member = actors.member;
         peers::listen(peer_listeners, actors.mesh, &threads.consensus, &halt);
-        let connections = clients::listen(client_listeners, &member, &threads, &halt);
+        let listeners = [(Port::Client, client_listeners), (Port::Http, http_listeners)];
+        clients::listen(listeners, &member, &threads, &halt);
         threads.consensus.spawn(member.clone().join(advertised));
 
         Ok(Self {
@@ -86,7 +86,6 @@ impl Node {
             halt,
             hand_over: actors.hand_over,
             closers: actors.closers,
-            connections,
             client_urls,
             _threads: threads,
             _data_dir: data_dir,
@@ -120,9 +119,9 @@ impl Node {
             }
 
             self.member.enter(Phase::Stopping);
-            self.connections.close();
-            if tokio::time::timeout(DRAIN_TIMEOUT, self.connections.wait()).await.is_err() {
-                tracing::warn!(connections = self.connections.len(), "cut off unfinished clients");
+            self.member.tasks.close();
+            if tokio::time::timeout(DRAIN_TIMEOUT, self.member.tasks.wait()).await.is_err() {
+                tracing::warn!(connections = self.member.tasks.len(), "cut off unfinished clients");
             }
 
             for actor in &self.closers {

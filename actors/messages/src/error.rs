@@ -50,6 +50,11 @@ errors! {
     LeaseExists => FailedPrecondition, "etcdserver: lease already exists";
     LeaseTtlTooLarge => OutOfRange, "etcdserver: too large lease TTL";
 
+    SessionExpired => Unknown, "mutex: session is expired";
+    NotElected => Unknown, "election: not leader";
+    NobodyElected => Unknown, "election: no leader";
+    LeaderKeyMissing => Unknown, "\"leader\" field must be provided";
+
     AuthNotEnabled => FailedPrecondition, "etcdserver: authentication is not enabled";
 
     NoLeader => Unavailable, "etcdserver: no leader";

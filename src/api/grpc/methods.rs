@@ -14,12 +14,15 @@ use super::services::{DESCRIPTORS, Service};
 const SERVED_WHILE_JOINING: [&str; 2] = ["/grpc.", "/etcdserverpb.Maintenance/Status"];
 /// These streams end by themselves, so they may finish while the member drains.
 const FINITE_STREAMS: [&str; 1] = ["/etcdserverpb.KV/RangeStream"];
+/// These calls have one answer, but may wait for it for ever.
+const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
 
 pub struct Method {
     pub descriptor: MethodDescriptor,
     pub service: Service,
     pub needs_cluster: bool,
     pub is_open_ended: bool,
+    pub queues: bool,
     pub started: IntCounter,
     succeeded: IntCounter,
     handled: IntCounterVec,
@@ -45,6 +48,7 @@ pub fn table(services: Vec<(&str, Service)>, metrics: &Metrics) -> HashMap<Strin
                 needs_cluster: !SERVED_WHILE_JOINING.iter().any(|start| path.starts_with(start)),
                 is_open_ended: descriptor.is_server_streaming()
                     && !FINITE_STREAMS.contains(&&*path),
+                queues: QUEUEING.contains(&&*path),
                 started: started.with_label_values(&values[..3]),
                 succeeded: handled.with_label_values(&values),
                 handled: handled.clone(),

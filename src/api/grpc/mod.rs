@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::{self, Either};
 use http::{HeaderMap, Request, Response};
 use quorate_messages::{Caller, Envelope, Error, TraceContext};
 use tonic::Status;
@@ -38,6 +39,11 @@ impl Grpc {
         Self { member: member.clone(), methods, sampling: Sampling::new(&member.settings) }
     }
 
+    /// Each method's path and descriptor.
+    pub fn methods(&self) -> impl Iterator<Item = (&str, &prost_reflect::MethodDescriptor)> {
+        self.methods.iter().map(|(path, method)| (path.as_str(), &method.descriptor))
+    }
+
     pub async fn call(&self, mut request: Request<Body>) -> Response<Body> {
         let path = request.uri().path();
         let Some(method) = self.methods.get(path) else {
@@ -55,7 +61,20 @@ impl Grpc {
         let mut response = match self.admit(method, &envelope, needs_leader).await {
             Ok(()) => {
                 request.extensions_mut().insert(envelope);
-                (method.service)(request).await
+                // As in Go, replies are compressed for the client that compresses its requests.
+                if !request.headers().contains_key("grpc-encoding") {
+                    request.headers_mut().remove("grpc-accept-encoding");
+                }
+                let answer = (method.service)(request);
+                if method.queues {
+                    let interruption = interruption(self.member.clone(), needs_leader).boxed();
+                    match future::select(answer, interruption).await {
+                        Either::Left((response, _)) => response,
+                        Either::Right((error, _)) => Status::from(error).into_http(),
+                    }
+                } else {
+                    answer.await
+                }
             }
             Err(refusal) => Status::from(refusal).into_http(),
         };

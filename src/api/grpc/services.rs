@@ -12,6 +12,8 @@ use quorate_proto::etcdserverpb::kv_server::KvServer;
 use quorate_proto::etcdserverpb::lease_server::LeaseServer;
 use quorate_proto::etcdserverpb::maintenance_server::MaintenanceServer;
 use quorate_proto::etcdserverpb::watch_server::WatchServer;
+use quorate_proto::v3electionpb::election_server::ElectionServer;
+use quorate_proto::v3lockpb::lock_server::LockServer;
 use tonic::body::Body;
 use tonic::codec::CompressionEncoding;
 use tonic::server::NamedService;
@@ -20,6 +22,7 @@ use tonic_health::pb::health_server::HealthServer;
 use crate::api::Member;
 use crate::api::auth::AuthService;
 use crate::api::cluster::ClusterService;
+use crate::api::concurrency::{ElectionService, LockService};
 use crate::api::health::HealthService;
 use crate::api::kv::KvService;
 use crate::api::lease::LeaseService;
@@ -42,7 +45,8 @@ pub fn all(member: &Arc<Member>) -> Vec<(&'static str, Service)> {
             named(
                 $server::new($service)
                     .max_decoding_message_size(member.settings.max_message_bytes())
-                    .accept_compressed(CompressionEncoding::Gzip),
+                    .accept_compressed(CompressionEncoding::Gzip)
+                    .send_compressed(CompressionEncoding::Gzip),
             )
         };
     }
@@ -57,6 +61,8 @@ pub fn all(member: &Arc<Member>) -> Vec<(&'static str, Service)> {
         serve!(ClusterServer, ClusterService(member.clone())),
         serve!(MaintenanceServer, MaintenanceService(member.clone())),
         serve!(AuthServer, AuthService(member.clone())),
+        serve!(LockServer, LockService(member.clone())),
+        serve!(ElectionServer, ElectionService(member.clone())),
         serve!(HealthServer, HealthService(member.clone())),
         named(reflection().build_v1().expect("the descriptors are valid")),
         named(reflection().build_v1alpha().expect("the descriptors are valid")),

@@ -1,0 +1,38 @@
+//! The Lock service. Whoever is at the head of a queue holds its lock.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use quorate_proto::etcdserverpb::DeleteRangeRequest;
+use quorate_proto::v3lockpb::{self as pb, lock_server::Lock};
+use tonic::{Request, Response, Status};
+
+use super::queue::Queue;
+use super::status;
+use crate::api::Member;
+use crate::api::grpc::open;
+
+pub struct LockService(pub Arc<Member>);
+
+#[tonic::async_trait]
+impl Lock for LockService {
+    async fn lock(
+        &self,
+        request: Request<pb::LockRequest>,
+    ) -> Result<Response<pb::LockResponse>, Status> {
+        let (envelope, pb::LockRequest { name, lease }) = open(request)?;
+        let queue = Queue { member: self.0.clone(), envelope, name };
+        let turn = queue.await_turn(lease, Bytes::new()).await.map_err(status)?;
+        Ok(Response::new(pb::LockResponse { header: self.0.header(turn.reached), key: turn.key }))
+    }
+
+    async fn unlock(
+        &self,
+        request: Request<pb::UnlockRequest>,
+    ) -> Result<Response<pb::UnlockResponse>, Status> {
+        let (envelope, pb::UnlockRequest { key }) = open(request)?;
+        let delete = DeleteRangeRequest { key, ..Default::default() };
+        let header = self.0.delete_range(&envelope, delete).await.map_err(status)?.header;
+        Ok(Response::new(pb::UnlockResponse { header }))
+    }
+}

@@ -1,0 +1,66 @@
+//! A call over a websocket: the client's messages are its body, and each reply is one message.
+
+use std::sync::Arc;
+
+use axum::extract::WebSocketUpgrade;
+use axum::extract::ws::{Message, WebSocket};
+use axum::response::Response;
+use futures_util::stream::{SplitSink, SplitStream};
+use futures_util::{SinkExt, StreamExt};
+use http::header::{AUTHORIZATION, SEC_WEBSOCKET_PROTOCOL};
+use http::request::Parts;
+use tokio::sync::mpsc;
+
+use super::{Route, json};
+
+pub fn serve(route: Arc<Route>, mut head: Parts, upgrade: WebSocketUpgrade) -> Response {
+    // A browser cannot set headers on a websocket, so it offers its token as a subprotocol.
+    let offered = head.headers.get(SEC_WEBSOCKET_PROTOCOL).and_then(|value| value.to_str().ok());
+    if let Some(Ok(token)) =
+        offered.and_then(|o| o.strip_prefix("Bearer,")).map(|t| t.trim().parse())
+    {
+        head.headers.insert(AUTHORIZATION, token);
+    }
+    let upgrade = upgrade.protocols(["Bearer"]).max_message_size(route.json_bytes_max);
+    upgrade.on_upgrade(async move |socket| {
+        let ((mut sink, source), (sender, receiver)) = (socket.split(), mpsc::channel(1));
+        tokio::select! {
+            () = receive(source, sender) => {}
+            _ = reply(&route, head, receiver, &mut sink) => {}
+        }
+        // The other end may be gone already.
+        let _ = sink.close().await;
+    })
+}
+
+/// Returns when the client goes away, even if the call has stopped taking messages.
+async fn receive(mut source: SplitStream<WebSocket>, body: mpsc::Sender<bytes::Bytes>) {
+    while let Some(Ok(message)) = source.next().await {
+        if let Message::Text(_) | Message::Binary(_) = message {
+            let _ = body.send(message.into_data()).await;
+        }
+    }
+}
+
+async fn reply(
+    route: &Route,
+    head: Parts,
+    mut body: mpsc::Receiver<bytes::Bytes>,
+    sink: &mut SplitSink<WebSocket, Message>,
+) -> Result<(), axum::Error> {
+    let text = |json: Vec<u8>| Message::text(String::from_utf8_lossy(&json).into_owned());
+    let body = futures_util::stream::poll_fn(move |cx| body.poll_recv(cx)).map(Ok);
+    let mut replies = match route.call(head, body).await {
+        Ok(replies) => replies,
+        Err(status) => return sink.send(text(json::from_status(&status))).await,
+    };
+    while let Some(reply) = replies.next().await {
+        let json = if route.method.is_server_streaming() {
+            json::in_stream(reply)
+        } else {
+            reply.unwrap_or_else(|status| json::from_status(&status))
+        };
+        sink.send(text(json)).await?;
+    }
+    Ok(())
+}
