@@ -19,8 +19,10 @@
 mod api;
 mod cli;
 mod config;
+mod jwt;
 mod node;
 mod telemetry;
+mod tls;
 
 #[doc(hidden)]
 pub use cli::run;

@@ -1,30 +1,231 @@
-//! The Auth service, as far as a cluster without authentication has one. Clients that were given a
-//! password ask it, and go on without a token.
+//! The Auth service. Changes go through the log, and reads come from the published table.
 
 use std::sync::Arc;
 
-use quorate_messages::Error;
-use quorate_proto::etcdserverpb::{self as pb, auth_server::Auth};
+use base64::prelude::*;
+use quorate_messages::access::{Access, ROOT};
+use quorate_messages::{Caller, Envelope, Error};
+use quorate_proto::authpb::{Permission, permission::Type};
+use quorate_proto::etcdserverpb::{self as pb, ResponseHeader, auth_server::Auth};
+use quorate_proto::quorate::{AuthChange, auth_change::Kind, command};
 use tonic::{Request, Response, Status};
 
 use super::Member;
+use super::grpc::open;
+
+type Answer<T> = Result<Response<T>, Status>;
 
 pub struct AuthService(pub Arc<Member>);
 
-#[tonic::async_trait]
-impl Auth for AuthService {
-    async fn auth_status(
-        &self,
-        _: Request<pb::AuthStatusRequest>,
-    ) -> Result<Response<pb::AuthStatusResponse>, Status> {
-        let header = self.0.header(self.0.revision());
-        Ok(Response::new(pb::AuthStatusResponse { header, enabled: false, auth_revision: 1 }))
+impl AuthService {
+    fn header(&self) -> Option<ResponseHeader> {
+        self.0.header(self.0.revision())
     }
 
+    async fn change(
+        &self,
+        envelope: &Envelope,
+        change: Kind,
+    ) -> Result<Option<ResponseHeader>, Error> {
+        self.0.write(envelope, command::Kind::Auth(AuthChange { kind: Some(change) })).await?;
+        Ok(self.header())
+    }
+
+    async fn submit<T>(
+        &self,
+        request: Request<T>,
+        kind: fn(T) -> Kind,
+    ) -> Result<Option<ResponseHeader>, Status> {
+        let (envelope, request) = open(request)?;
+        Ok(self.change(&envelope, kind(request)).await?)
+    }
+
+    /// The table, as of now, for a caller who passes `check` in it.
+    async fn table(
+        &self,
+        envelope: &Envelope,
+        check: impl Fn(&Access, &Caller) -> Result<(), Error>,
+    ) -> Result<Arc<Access>, Error> {
+        self.0.linearize(envelope).await?;
+        let access = self.0.access();
+        check(&access, &envelope.caller).map(|()| access)
+    }
+
+    /// In base64, as the API carries a hash.
+    async fn hash(&self, password: String) -> Result<String, Error> {
+        Ok(BASE64_STANDARD.encode(self.0.links.gatekeepers.passwords.hash(password).await?))
+    }
+}
+
+#[tonic::async_trait]
+impl Auth for AuthService {
     async fn authenticate(
         &self,
-        _: Request<pb::AuthenticateRequest>,
-    ) -> Result<Response<pb::AuthenticateResponse>, Status> {
-        Err(Error::AuthNotEnabled.into())
+        request: Request<pb::AuthenticateRequest>,
+    ) -> Answer<pb::AuthenticateResponse> {
+        let (envelope, pb::AuthenticateRequest { name, password }) = open(request)?;
+        let token = self.0.log_in(&envelope, name, &password).await?;
+        Ok(Response::new(pb::AuthenticateResponse { header: self.header(), token }))
+    }
+
+    async fn auth_status(
+        &self,
+        request: Request<pb::AuthStatusRequest>,
+    ) -> Answer<pb::AuthStatusResponse> {
+        // It needs no token, but tells a client that the one it has is no good.
+        let valid = |access: &Access, caller: &Caller| {
+            if *caller == Caller::Rejected { access.user(caller) } else { Ok(()) }
+        };
+        let Access { enabled, revision: auth_revision, .. } =
+            *self.table(&open(request)?.0, valid).await?;
+        Ok(Response::new(pb::AuthStatusResponse { header: self.header(), enabled, auth_revision }))
+    }
+
+    async fn user_add(
+        &self,
+        request: Request<pb::AuthUserAddRequest>,
+    ) -> Answer<pb::AuthUserAddResponse> {
+        let (envelope, mut request) = open(request)?;
+        let password = std::mem::take(&mut request.password);
+        let brings_hash = password.is_empty() && !request.hashed_password.is_empty();
+        if !brings_hash && !request.options.is_some_and(|options| options.no_password) {
+            request.hashed_password = self.hash(password).await?;
+        }
+        let header = self.change(&self.0.afresh(&envelope), Kind::UserAdd(request)).await?;
+        Ok(Response::new(pb::AuthUserAddResponse { header }))
+    }
+
+    async fn user_change_password(
+        &self,
+        request: Request<pb::AuthUserChangePasswordRequest>,
+    ) -> Answer<pb::AuthUserChangePasswordResponse> {
+        let (envelope, mut request) = open(request)?;
+        if !request.password.is_empty() {
+            request.hashed_password = self.hash(std::mem::take(&mut request.password)).await?;
+        }
+        let header =
+            self.change(&self.0.afresh(&envelope), Kind::UserChangePassword(request)).await?;
+        Ok(Response::new(pb::AuthUserChangePasswordResponse { header }))
+    }
+
+    async fn user_get(
+        &self,
+        request: Request<pb::AuthUserGetRequest>,
+    ) -> Answer<pb::AuthUserGetResponse> {
+        let (envelope, pb::AuthUserGetRequest { name }) = open(request)?;
+        let access = self
+            .table(&envelope, |access, caller| access.root_or(caller, |own, _| own == name))
+            .await?;
+        let roles = access.accounts.get(&name).ok_or(Error::UserNotFound)?.user.roles.clone();
+        Ok(Response::new(pb::AuthUserGetResponse { header: self.header(), roles }))
+    }
+
+    async fn role_get(
+        &self,
+        request: Request<pb::AuthRoleGetRequest>,
+    ) -> Answer<pb::AuthRoleGetResponse> {
+        let (envelope, pb::AuthRoleGetRequest { role }) = open(request)?;
+        let access = self
+            .table(&envelope, |access, caller| access.root_or(caller, |_, own| own.has_role(&role)))
+            .await?;
+        let mut perm = access.roles.get(&role).ok_or(Error::RoleNotFound)?.key_permission.clone();
+        if role == ROOT {
+            perm = vec![Permission {
+                perm_type: Type::Readwrite as i32,
+                key: "".into(),
+                range_end: "\0".into(),
+            }];
+        }
+        Ok(Response::new(pb::AuthRoleGetResponse { header: self.header(), perm }))
+    }
+
+    async fn user_list(
+        &self,
+        request: Request<pb::AuthUserListRequest>,
+    ) -> Answer<pb::AuthUserListResponse> {
+        let users =
+            self.table(&open(request)?.0, Access::root).await?.accounts.keys().cloned().collect();
+        Ok(Response::new(pb::AuthUserListResponse { header: self.header(), users }))
+    }
+
+    async fn role_list(
+        &self,
+        request: Request<pb::AuthRoleListRequest>,
+    ) -> Answer<pb::AuthRoleListResponse> {
+        let roles =
+            self.table(&open(request)?.0, Access::root).await?.roles.keys().cloned().collect();
+        Ok(Response::new(pb::AuthRoleListResponse { header: self.header(), roles }))
+    }
+
+    async fn auth_enable(
+        &self,
+        request: Request<pb::AuthEnableRequest>,
+    ) -> Answer<pb::AuthEnableResponse> {
+        let header = self.submit(request, Kind::Enable).await?;
+        Ok(Response::new(pb::AuthEnableResponse { header }))
+    }
+
+    async fn auth_disable(
+        &self,
+        request: Request<pb::AuthDisableRequest>,
+    ) -> Answer<pb::AuthDisableResponse> {
+        let header = self.submit(request, Kind::Disable).await?;
+        Ok(Response::new(pb::AuthDisableResponse { header }))
+    }
+
+    async fn user_delete(
+        &self,
+        request: Request<pb::AuthUserDeleteRequest>,
+    ) -> Answer<pb::AuthUserDeleteResponse> {
+        let header = self.submit(request, Kind::UserDelete).await?;
+        Ok(Response::new(pb::AuthUserDeleteResponse { header }))
+    }
+
+    async fn user_grant_role(
+        &self,
+        request: Request<pb::AuthUserGrantRoleRequest>,
+    ) -> Answer<pb::AuthUserGrantRoleResponse> {
+        let header = self.submit(request, Kind::UserGrantRole).await?;
+        Ok(Response::new(pb::AuthUserGrantRoleResponse { header }))
+    }
+
+    async fn user_revoke_role(
+        &self,
+        request: Request<pb::AuthUserRevokeRoleRequest>,
+    ) -> Answer<pb::AuthUserRevokeRoleResponse> {
+        let header = self.submit(request, Kind::UserRevokeRole).await?;
+        Ok(Response::new(pb::AuthUserRevokeRoleResponse { header }))
+    }
+
+    async fn role_add(
+        &self,
+        request: Request<pb::AuthRoleAddRequest>,
+    ) -> Answer<pb::AuthRoleAddResponse> {
+        let header = self.submit(request, Kind::RoleAdd).await?;
+        Ok(Response::new(pb::AuthRoleAddResponse { header }))
+    }
+
+    async fn role_delete(
+        &self,
+        request: Request<pb::AuthRoleDeleteRequest>,
+    ) -> Answer<pb::AuthRoleDeleteResponse> {
+        let header = self.submit(request, Kind::RoleDelete).await?;
+        Ok(Response::new(pb::AuthRoleDeleteResponse { header }))
+    }
+
+    async fn role_grant_permission(
+        &self,
+        request: Request<pb::AuthRoleGrantPermissionRequest>,
+    ) -> Answer<pb::AuthRoleGrantPermissionResponse> {
+        let header = self.submit(request, Kind::RoleGrantPermission).await?;
+        Ok(Response::new(pb::AuthRoleGrantPermissionResponse { header }))
+    }
+
+    async fn role_revoke_permission(
+        &self,
+        request: Request<pb::AuthRoleRevokePermissionRequest>,
+    ) -> Answer<pb::AuthRoleRevokePermissionResponse> {
+        let header = self.submit(request, Kind::RoleRevokePermission).await?;
+        Ok(Response::new(pb::AuthRoleRevokePermissionResponse { header }))
     }
 }

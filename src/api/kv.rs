@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use quorate_messages::access::Access;
 use quorate_messages::apply::AwaitCompaction;
-use quorate_messages::{Envelope, Error, Reply, Revision};
+use quorate_messages::{Caller, Envelope, Error, KeyRange, Reply, Revision};
 use quorate_proto::etcdserverpb::{self as pb, kv_server::Kv, request_op};
 use quorate_proto::quorate::command::Kind;
 use tonic::codegen::BoxStream;
@@ -94,14 +95,16 @@ impl Member {
         request: pb::RangeRequest,
     ) -> Result<pb::RangeResponse, Error> {
         validate::range(&request)?;
-        if !request.serializable {
-            self.linearize(envelope).await?;
-        }
+        let keys = KeyRange::new(&request.key, &request.range_end);
+        let check = |access: &Access, caller: &Caller| access.read(caller, &keys);
+        self.prepare_read(envelope, request.serializable, check).await?;
         let mut response = if request.range_end.is_empty() {
             self.read(envelope, |store| store.range(&request))?
         } else {
             self.read_aside(envelope, move |store| store.range(&request)).await?
         };
+        // What was read may have been written after the permission was taken away.
+        self.permitted(envelope, check)?;
         self.sign(&mut response.header);
         Ok(response)
     }
@@ -132,10 +135,13 @@ impl Member {
             None => outcome!(Txn, self.write(envelope, Kind::Txn(request)).await?),
             Some(serializable) => {
                 // With only comparisons, nothing has asked for a stale answer.
-                if serializable.is_empty() || serializable.contains(&false) {
-                    self.linearize(envelope).await?;
-                }
-                self.read_aside(envelope, move |store| store.read_txn(&request)).await?
+                let serializable = !serializable.is_empty() && !serializable.contains(&false);
+                let check = |access: &Access, caller: &Caller| access.txn(caller, &request);
+                self.prepare_read(envelope, serializable, check).await?;
+                let reading = request.clone();
+                let response =
+                    self.read_aside(envelope, move |store| store.read_txn(&reading)).await?;
+                self.permitted(envelope, check).map(|()| response)?
             }
         };
         self.sign(&mut response.header);

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use quorate_messages::access::Account;
 use quorate_messages::lease::{LeaseQuery, LeaseRequest};
-use quorate_messages::{Envelope, Error, LeaseId, Reply};
+use quorate_messages::{Envelope, Error, KeyRange, KeySet, LeaseId, Reply};
 use quorate_proto::etcdserverpb::{self as pb, lease_server::Lease};
 use quorate_proto::quorate::{command::Kind, leader_request, leader_response};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Member;
-use super::grpc::open;
+use super::grpc::{open, open_stream};
 use super::kv::outcome;
 
 const TTL_S_MAX: i64 = 9_000_000_000;
@@ -43,10 +44,12 @@ impl Lease for LeaseService {
         &self,
         request: Request<Streaming<pb::LeaseKeepAliveRequest>>,
     ) -> Result<Response<BoxStream<pb::LeaseKeepAliveResponse>>, Status> {
-        let ((envelope, requests), member) = (open(request)?, self.0.clone());
+        let ((credentials, envelope, requests), member) = (open_stream(request)?, self.0.clone());
         let renewals = requests.map(move |request| {
-            let (member, envelope) = (member.clone(), member.afresh(&envelope));
+            let (member, credentials, envelope) =
+                (member.clone(), credentials.clone(), member.afresh(&envelope));
             async move {
+                let envelope = member.identify(&credentials, envelope).await;
                 let request = leader_request::Kind::KeepAlive(request?);
                 let answer = member.ask_leader(&envelope, request).await?;
                 let leader_response::Kind::KeepAlive(mut response) = answer else {
@@ -80,6 +83,7 @@ impl Lease for LeaseService {
         let (envelope, _) = open(request)?;
         self.0.linearize(&envelope).await?;
         let ids = self.0.ask_lessor(&envelope, LeaseQuery::List).await?;
+        self.0.check_lease_keys(&envelope, ids.clone(), Account::readable).await?;
         let leases = ids.into_iter().map(|LeaseId(id)| pb::LeaseStatus { id }).collect();
         let header = self.0.header(self.0.revision());
         Ok(Response::new(pb::LeaseLeasesResponse { header, leases }))
@@ -108,6 +112,23 @@ impl Member {
         Ok(pb::LeaseGrantResponse { header, id, ttl, error: String::new() })
     }
 
+    /// Refuses a caller who lacks a permission for any key that the leases hold.
+    async fn check_lease_keys(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        leases: Vec<LeaseId>,
+        permitted: fn(&Account) -> &KeySet,
+    ) -> Result<(), Error> {
+        let limited = self.permitted(envelope, |access, caller| {
+            access.user(caller).map(|()| access.limited(caller))
+        });
+        let Some(account) = limited? else { return Ok(()) };
+        self.read_aside(envelope, move |store| {
+            leases.into_iter().try_for_each(|id| store.check_lease_keys(id, permitted(&account)))
+        })
+        .await
+    }
+
     async fn ask_lessor<T>(
         &self,
         envelope: &Envelope,
@@ -120,10 +141,11 @@ impl Member {
 
     /// On the leader, after a barrier. A lease that is gone has a TTL of 0.
     pub(super) async fn keep_alive(
-        &self,
+        self: &Arc<Self>,
         envelope: &Envelope,
         pb::LeaseKeepAliveRequest { id }: pb::LeaseKeepAliveRequest,
     ) -> Result<pb::LeaseKeepAliveResponse, Error> {
+        self.check_lease_keys(envelope, vec![LeaseId(id)], Account::writable).await?;
         // Taken first, so that it never names a revision by which the lease was revoked.
         let header = self.header(self.revision());
         let ttl =
@@ -149,6 +171,11 @@ impl Member {
         } else {
             Vec::new()
         };
+        self.permitted(envelope, |access, caller| {
+            access.user(caller)?;
+            keys.iter()
+                .try_for_each(|key| access.go_on_reading(caller, &KeyRange::Single(key.clone())))
+        })?;
         match self.ask_lessor(envelope, |reply| LeaseQuery::TimeToLive(lease, reply)).await {
             Ok(time) => {
                 response.ttl = time.remaining.as_secs() as i64;

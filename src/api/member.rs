@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use actix::Recipient;
 use prost::Message;
+use quorate_messages::access::Access;
 use quorate_messages::apply::{AwaitCompaction, Outcome, StoreStatus};
 use quorate_messages::consensus::{Propose, RaftStatus, ReadBarrier, Waiter};
 use quorate_messages::lease::LeaseRequest;
@@ -19,6 +20,7 @@ use quorate_proto::quorate::{Cluster, Command, Publish, command::Kind};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
+use super::Gatekeepers;
 use crate::config::Settings;
 
 /// Writes in flight may take this much memory. Past it they are refused.
@@ -39,6 +41,8 @@ pub struct Links {
     pub raft: watch::Receiver<RaftStatus>,
     pub store: watch::Receiver<StoreStatus>,
     pub cluster: watch::Receiver<Arc<Cluster>>,
+    pub access: watch::Receiver<Arc<Access>>,
+    pub gatekeepers: Gatekeepers,
     pub clock: Arc<dyn Clock>,
     pub metrics: Metrics,
     pub halt: Halt,
@@ -154,6 +158,8 @@ impl Member {
 
     /// Replicates a command, and returns its outcome once this member has applied it.
     pub async fn write(&self, envelope: &Envelope, command: Kind) -> Result<Outcome, Error> {
+        // What counts is the applier's check. This one keeps a stranger's bytes out of the log.
+        self.authorize(envelope, |access, caller| access.command(caller, &command)).await?;
         let bytes = command.encoded_len();
         if bytes > self.settings.max_request_bytes {
             return Err(Error::RequestTooLarge);

@@ -1,6 +1,7 @@
 //! What clients see. Each service turns requests into messages for the actors, through [`Member`].
 
 mod auth;
+mod callers;
 mod cluster;
 mod concurrency;
 mod gateway;
@@ -11,6 +12,7 @@ mod leader;
 mod lease;
 mod maintenance;
 mod member;
+mod origins;
 mod probes;
 mod range_stream;
 mod validate;
@@ -24,6 +26,7 @@ use hyper::body::Incoming;
 use tonic::body::Body;
 use tower::ServiceExt;
 
+pub use callers::Gatekeepers;
 pub use leader::LeaderDesk;
 pub use member::{Links, Member, Phase};
 pub use probes::version_json;
@@ -33,21 +36,26 @@ pub enum Port {
     Client,
     /// All that a client port serves but gRPC.
     Http,
+    /// Only /metrics and the probes.
+    Metrics,
 }
 
 /// Everything that is served on a client port.
 pub struct Api {
     grpc: Arc<grpc::Grpc>,
     http: axum::Router,
+    probes: axum::Router,
 }
 
 impl Api {
     pub fn new(member: &Arc<Member>) -> Self {
-        let (grpc, mut http) = (Arc::new(grpc::Grpc::new(member)), probes::routes(member));
+        let (grpc, probes) = (Arc::new(grpc::Grpc::new(member)), probes::routes(member));
+        let mut http = probes.clone();
         if member.settings.enable_grpc_gateway {
             http = http.merge(gateway::routes(grpc.clone(), member.settings.max_message_bytes()));
         }
-        Self { grpc, http }
+        let guard = axum::middleware::from_fn_with_state(member.clone(), origins::guard);
+        Self { grpc, http: http.layer(guard), probes }
     }
 
     pub async fn answer(self: Arc<Self>, port: Port, request: Request<Incoming>) -> Response<Body> {
@@ -58,7 +66,8 @@ impl Api {
         {
             return self.grpc.call(request.map(Body::new)).await;
         }
-        let Ok(response) = self.http.clone().oneshot(request).await;
+        let routes = if port == Port::Metrics { &self.probes } else { &self.http };
+        let Ok(response) = routes.clone().oneshot(request).await;
         response.map(Body::new)
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use quorate_messages::{Envelope, Error};
+use quorate_messages::{Envelope, Error, KeyRange};
 use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
 use quorate_proto::etcdserverpb::{RangeRequest, RangeResponse, RangeStreamResponse};
 use tonic::codegen::BoxStream;
@@ -20,9 +20,10 @@ pub async fn start(
     mut request: RangeRequest,
 ) -> Result<BoxStream<RangeStreamResponse>, Error> {
     check(&request)?;
-    if !request.serializable {
-        member.linearize(&envelope).await?;
-    }
+    let keys = KeyRange::new(&request.key, &request.range_end);
+    member
+        .prepare_read(&envelope, request.serializable, |access, caller| access.read(caller, &keys))
+        .await?;
     let (current, at) = member
         .read(&envelope, |store| Ok((store.revision(), store.readable(request.revision)?)))?;
     request.revision = at.0;
@@ -35,6 +36,7 @@ pub async fn start(
             let rest = request.clone();
             let read = member.read_aside(&envelope, move |s| s.range_chunk(&rest, wanted, CHUNK_BYTES));
             let chunk = read.await?;
+            member.permitted(&envelope, |access, caller| access.go_on_reading(caller, &keys))?;
             wanted -= chunk.kvs.len();
             count += chunk.kvs.len() as i64;
             let mut response = RangeResponse { kvs: chunk.kvs, ..Default::default() };

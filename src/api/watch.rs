@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use quorate_messages::watch::{
     Delivery, STREAM_WINDOW_BYTES, StreamEvent, StreamId, StreamMessage,
 };
-use quorate_messages::{Envelope, Error};
+use quorate_messages::{Envelope, Error, KeyRange};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse, watch_server::Watch};
 use tokio::sync::mpsc;
@@ -14,7 +14,8 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Member;
-use super::grpc::open;
+use super::callers::Credentials;
+use super::grpc::open_stream;
 
 pub struct WatchService(pub Arc<Member>);
 
@@ -24,7 +25,7 @@ impl Watch for WatchService {
         &self,
         request: Request<Streaming<WatchRequest>>,
     ) -> Result<Response<BoxStream<WatchResponse>>, Status> {
-        let (envelope, mut requests) = open(request)?;
+        let (credentials, envelope, mut requests) = open_stream(request)?;
         let mut stream = HubStream::open(self.0.clone(), envelope);
         // This runs only while the client reads, so one that does not can't pile up replies either.
         Ok(Response::new(Box::pin(async_stream::try_stream! {
@@ -39,6 +40,7 @@ impl Watch for WatchService {
                         yield response;
                     },
                     Step::Request(Some(WatchRequest { request_union: Some(request) })) => {
+                        stream.identify(&credentials, &request).await;
                         stream.request(request).await?;
                     }
                     Step::Request(empty) => half_closed = empty.is_none(),
@@ -71,6 +73,18 @@ impl HubStream {
         let stream = Self { member, envelope, id, deliveries, taken: 0 };
         stream.tell(StreamEvent::Opened(sender));
         stream
+    }
+
+    /// The hub is the one to refuse a watch, in its place among the stream's responses. This makes
+    /// sure that it judges by the token as it is now, and by permissions that are up to date.
+    async fn identify(&mut self, credentials: &Credentials, request: &RequestUnion) {
+        let RequestUnion::CreateRequest(create) = request else { return };
+        self.envelope = self.member.identify(credentials, self.member.afresh(&self.envelope)).await;
+        let keys = KeyRange::new(&create.key, &create.range_end);
+        let _ = self
+            .member
+            .authorize(&self.envelope, |access, caller| access.read(caller, &keys))
+            .await;
     }
 
     fn tell(&self, event: StreamEvent) {

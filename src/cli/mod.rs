@@ -55,15 +55,23 @@ fn serve(config: Config) -> Result<ExitCode, Box<dyn Error>> {
 async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     let node = Node::start(config)?;
-    tokio::select! {
-        fault = node.failed() => {
-            // A thread may be stuck in the very disk that failed, so none is waited for.
-            std::mem::forget(node);
-            return Err(fault.into());
+    let signal = loop {
+        tokio::select! {
+            fault = node.failed() => {
+                // A thread may be stuck in the very disk that failed, so none is waited for.
+                std::mem::forget(node);
+                return Err(fault.into());
+            }
+            _ = hang_up.recv() => {
+                tracing::info!("received SIGHUP; reading the TLS files");
+                node.reload_tls().await;
+            }
+            _ = terminate.recv() => break "SIGTERM",
+            _ = interrupt.recv() => break "SIGINT",
         }
-        _ = terminate.recv() => tracing::info!("received SIGTERM; shutting down"),
-        _ = interrupt.recv() => tracing::info!("received SIGINT; shutting down"),
-    }
+    };
+    tracing::info!("received {signal}; shutting down");
     Ok(node.stop().await?)
 }

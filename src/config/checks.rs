@@ -39,6 +39,7 @@ impl Config {
         }
         for (name, urls) in [
             ("listen-client-http-urls", &settings.listen_client_http_urls),
+            ("listen-metrics-urls", &settings.listen_metrics_urls),
             ("listen-client-urls", &settings.listen_client_urls),
             ("listen-peer-urls", &settings.listen_peer_urls),
         ] {

@@ -2,6 +2,7 @@
 
 mod checks;
 mod flags;
+mod security;
 mod settings;
 mod url;
 mod values;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use flags::Flags;
 use settings::Setting;
 
+pub use security::{JwtSettings, Side, TlsSettings, TlsVersion, TokenKind};
 pub use settings::{Settings, help};
 pub use url::{Address, Url};
 pub use values::{ClusterState, LogFormat};
@@ -100,7 +102,7 @@ impl Config {
                 config.set(&origin, setting, &value)?;
             }
         }
-        config.check().map_err(ConfigError)?;
+        config.check().and_then(|()| config.check_security()).map_err(ConfigError)?;
         Ok(config)
     }
 
@@ -112,6 +114,12 @@ impl Config {
             let origin = format!("{file}, line {}: {}", entry.line, entry.key);
             match entry.setting {
                 Some(setting) => self.set(&origin, setting, &entry.value)?,
+                // Ignoring it could leave a port open that was meant to be closed.
+                None if let Some(meant) = settings::key_meant(&entry.key) => {
+                    return Err(ConfigError(format!(
+                        "{origin} is not a setting; did you mean {meant}?"
+                    )));
+                }
                 None => self.warn_unknown(&origin, &entry.key),
             }
         }

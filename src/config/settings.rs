@@ -4,10 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Url;
+use super::security::{TlsVersion, TokenKind};
 use super::values::{ClusterState, InitialCluster, Kind, LogFormat, LogLevel, Milliseconds, Value};
 
 pub struct Setting {
     pub name: &'static str,
+    /// In a file: the name, or a section and a key within it, joined by a dot.
+    pub key: &'static str,
     pub default: &'static str,
     pub help: &'static str,
     pub kind: Kind,
@@ -15,7 +18,7 @@ pub struct Setting {
 }
 
 macro_rules! settings {
-    ($($(#[doc = $help:literal])+ $name:literal => $field:ident: $type:ty = $default:literal;)+) => {
+    ($($(#[doc = $help:literal])+ $name:literal $(in $section:ident as $key:literal)? => $field:ident: $type:ty = $default:literal;)+) => {
         #[derive(Clone, Debug)]
         pub struct Settings {
             $($(#[doc = $help])+ pub $field: $type,)+
@@ -29,6 +32,7 @@ macro_rules! settings {
 
         pub const SETTINGS: &[Setting] = &[$(Setting {
             name: $name,
+            key: [$(concat!(stringify!($section), "-transport-security.", $key),)? $name][0],
             default: $default,
             help: concat!($($help),+),
             kind: <$type as Value>::KIND,
@@ -51,6 +55,8 @@ settings! {
     "advertise-client-urls" => advertise_client_urls: Vec<Url> = "";
     /// Further places to serve the JSON gateway, health and metrics, but not gRPC.
     "listen-client-http-urls" => listen_client_http_urls: Vec<Url> = "";
+    /// Further places to serve /metrics and /health, and nothing else.
+    "listen-metrics-urls" => listen_metrics_urls: Vec<Url> = "";
     /// Where to listen for peers.
     "listen-peer-urls" => listen_peer_urls: Vec<Url> = "http://localhost:2380";
     /// Where peers reach this member. Read at the first start only.
@@ -96,6 +102,70 @@ settings! {
     /// Has no effect: clients may ping as often as they like.
     "grpc-keepalive-min-time" => grpc_keepalive_min_time: Option<Duration> = "";
 
+    /// The certificate for clients, with any chain after it.
+    "cert-file" in client as "cert-file" => cert_file: Option<PathBuf> = "";
+    /// Its private key.
+    "key-file" in client as "key-file" => key_file: Option<PathBuf> = "";
+    /// The CAs of clients' certificates. With it, every client must show one.
+    "trusted-ca-file" in client as "trusted-ca-file" => trusted_ca_file: Option<PathBuf> = "";
+    /// Every client must show a certificate, and its common name is the client's user.
+    "client-cert-auth" in client as "client-cert-auth" => client_cert_auth: bool = "false";
+    /// Revoked client certificates, in PEM or DER.
+    "client-crl-file" => client_crl_file: Option<PathBuf> = "";
+    /// A client's certificate must have one of these common names.
+    "client-cert-allowed-cn" in client as "allowed-cn" => client_cert_allowed_cn: Vec<String> = "";
+    /// A client's certificate must be valid for one of these hosts.
+    "client-cert-allowed-hostname" in client as "allowed-hostname" => client_cert_allowed_hostname: Vec<String> = "";
+    /// Makes a self-signed certificate for clients, if none is given.
+    "auto-tls" in client as "auto-tls" => auto_tls: bool = "false";
+    /// Has no effect: a member never dials its own client port.
+    "client-cert-file" in client as "client-cert-file" => client_cert_file: Option<PathBuf> = "";
+    /// Has no effect, for the same reason.
+    "client-key-file" in client as "client-key-file" => client_key_file: Option<PathBuf> = "";
+
+    /// The certificate for peers, with any chain after it.
+    "peer-cert-file" in peer as "cert-file" => peer_cert_file: Option<PathBuf> = "";
+    /// Its private key.
+    "peer-key-file" in peer as "key-file" => peer_key_file: Option<PathBuf> = "";
+    /// The certificate that this member dials peers with. Unset: --peer-cert-file.
+    "peer-client-cert-file" in peer as "client-cert-file" => peer_client_cert_file: Option<PathBuf> = "";
+    /// Its private key.
+    "peer-client-key-file" in peer as "client-key-file" => peer_client_key_file: Option<PathBuf> = "";
+    /// The CAs of peers' certificates. With it, every peer must show one.
+    "peer-trusted-ca-file" in peer as "trusted-ca-file" => peer_trusted_ca_file: Option<PathBuf> = "";
+    /// Every peer must show a certificate.
+    "peer-client-cert-auth" in peer as "client-cert-auth" => peer_client_cert_auth: bool = "false";
+    /// Revoked peer certificates, in PEM or DER.
+    "peer-crl-file" => peer_crl_file: Option<PathBuf> = "";
+    /// A peer's certificate must have one of these common names.
+    "peer-cert-allowed-cn" in peer as "allowed-cn" => peer_cert_allowed_cn: Vec<String> = "";
+    /// A peer's certificate must be valid for one of these hosts.
+    "peer-cert-allowed-hostname" in peer as "allowed-hostname" => peer_cert_allowed_hostname: Vec<String> = "";
+    /// Lets a peer connect from an address that its certificate does not name.
+    "peer-skip-client-san-verification" in peer as "skip-client-san-verification" => peer_skip_client_san_verification: bool = "false";
+    /// Makes a self-signed certificate for peers, if none is given, and accepts any of theirs.
+    "peer-auto-tls" in peer as "auto-tls" => peer_auto_tls: bool = "false";
+
+    /// For how many years a self-signed certificate is valid.
+    "self-signed-cert-validity" => self_signed_cert_validity: u32 = "1";
+    /// TLS1.2 or TLS1.3.
+    "tls-min-version" => tls_min_version: TlsVersion = "TLS1.2";
+    /// TLS1.2 or TLS1.3.
+    "tls-max-version" => tls_max_version: TlsVersion = "TLS1.3";
+    /// The TLS 1.2 suites to offer, by Go's names. Unset: all that are available.
+    "cipher-suites" => cipher_suites: Vec<String> = "";
+    /// The origins whose pages may call the gateway.
+    "cors" => cors: Vec<String> = "*";
+    /// The names that HTTP requests without TLS may be addressed to.
+    "host-whitelist" => host_whitelist: Vec<String> = "*";
+
+    /// "simple", or "jwt,sign-method=METHOD,priv-key=FILE,pub-key=FILE,ttl=5m".
+    "auth-token" => auth_token: TokenKind = "simple";
+    /// Seconds without use after which a simple token expires.
+    "auth-token-ttl" => auth_token_ttl: u64 = "300";
+    /// The cost of new password hashes, from 4 to 31.
+    "bcrypt-cost" => bcrypt_cost: u32 = "10";
+
     /// debug, info, warn, error, panic or fatal.
     "log-level" => log_level: LogLevel = "info";
     /// "json" or "console". Logs go to standard error.
@@ -116,6 +186,32 @@ pub fn find(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.name == name)
 }
 
+pub fn find_key(key: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.key == key)
+}
+
+pub const SECTIONS: [&str; 2] = ["client-transport-security", "peer-transport-security"];
+
+/// What a file's unknown key was meant to be, if it is only misspelt or in the wrong place.
+pub fn key_meant(key: &str) -> Option<&'static str> {
+    let key = key.to_lowercase().replace('_', "-");
+    let leaf = |key: &'_ str| key.rsplit('.').next().unwrap_or_default().to_owned();
+    let by_spelling = SETTINGS
+        .iter()
+        .map(|s| s.key)
+        .chain(SECTIONS)
+        .map(|known| (known, key.clone(), known.to_owned()));
+    let by_flag = SETTINGS.iter().map(|s| (s.key, leaf(&key), s.name.to_owned()));
+    let by_leaf = SETTINGS.iter().map(|s| (s.key, leaf(&key), leaf(s.key)));
+    let distances = by_spelling.chain(by_flag).chain(by_leaf);
+    let distances =
+        distances.map(|(meant, given, known)| (strsim::damerau_levenshtein(&given, &known), meant));
+    distances
+        .min_by_key(|(distance, _)| *distance)
+        .filter(|(distance, _)| *distance <= 2)
+        .map(|(_, meant)| meant)
+}
+
 /// A hint to end a message about a name that is no setting.
 pub fn suggestion(name: &str) -> String {
     let name = name.to_lowercase().replace('_', "-");
@@ -127,7 +223,7 @@ pub fn suggestion(name: &str) -> String {
 pub fn help() -> String {
     let mut text = String::from(
         "Usage: quorate [flags]\n\n\
-         Runs one member of a Quorate cluster. Each flag is also a YAML key of the same name, and\n\
+         Runs one member of a Quorate cluster. Each flag is also a key of the YAML file, and\n\
          an environment variable: --data-dir is ETCD_DATA_DIR.\n\n  \
          --config-file\n      A YAML file of settings. With it, other flags and variables are ignored.\n  \
          --version\n      Prints the version.\n",

@@ -11,6 +11,7 @@ use super::values::Value;
 pub struct Url {
     text: String,
     pub address: Address,
+    pub tls: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +25,7 @@ impl Url {
         let malformed = || format!("{text:?} is not a URL such as http://10.0.0.1:2379");
         let (scheme, rest) = text.split_once("://").ok_or_else(malformed)?;
         let address = match scheme {
-            "http" => {
+            "http" | "https" => {
                 let (host, port) = rest.rsplit_once(':').ok_or_else(malformed)?;
                 let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
                 if bracketed.is_none() && host.contains([':', '/', '@', ' ']) {
@@ -33,13 +34,22 @@ impl Url {
                 let port = port.parse().map_err(|_| format!("{text:?} must end with its port"))?;
                 Address::Tcp { host: bracketed.unwrap_or(host).to_owned(), port }
             }
-            "unix" if !rest.is_empty() => Address::Unix(rest.into()),
-            "https" | "unixs" => {
-                return Err(format!("{text:?} needs TLS, which this release lacks"));
-            }
+            "unix" | "unixs" if !rest.is_empty() => Address::Unix(rest.into()),
+
             _ => return Err(malformed()),
         };
-        Ok(Self { text: text.to_owned(), address })
+        Ok(Self { text: text.to_owned(), address, tls: scheme.ends_with('s') })
+    }
+
+    /// The name that a certificate must be valid for. A Unix socket may be named `host:port`.
+    pub fn host(&self) -> &str {
+        match &self.address {
+            Address::Tcp { host, .. } => host,
+            Address::Unix(path) => {
+                let name = path.to_str().filter(|name| !name.contains('/'));
+                name.and_then(|name| name.split_once(':')).map_or("localhost", |(host, _)| host)
+            }
+        }
     }
 }
 

@@ -1,9 +1,9 @@
-//! The configuration file: one mapping from settings' names to their values.
+//! The configuration file: a mapping from settings' keys to their values, with two sections.
 
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
 use super::settings::{self, Setting};
@@ -18,11 +18,13 @@ pub struct Entry {
 }
 
 pub fn parse(file: &[u8]) -> Result<Vec<Entry>, serde_saphyr::Error> {
-    let entries: Option<Entries> = serde_saphyr::from_reader(file)?;
-    Ok(entries.map(|entries| entries.0).unwrap_or_default())
+    serde_saphyr::from_reader(file).map(|File(entries)| entries)
 }
 
-struct Entries(Vec<Entry>);
+struct File(Vec<Entry>);
+
+/// The mapping whose keys begin with this. It may be empty, or absent.
+struct Section(String);
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
@@ -31,22 +33,44 @@ enum List {
     Items(Vec<String>),
 }
 
-impl<'de> Deserialize<'de> for Entries {
+impl<'de> Deserialize<'de> for File {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::new()))
+        Section(String::new()).deserialize(deserializer).map(Self)
     }
 }
 
-impl<'de> Visitor<'de> for Entries {
-    type Value = Self;
+impl<'de> DeserializeSeed<'de> for Section {
+    type Value = Vec<Entry>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<Entry>, D::Error> {
+        deserializer.deserialize_option(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Section {
+    type Value = Vec<Entry>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a mapping of settings")
     }
 
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<Spanned<String>>()? {
-            let setting = settings::find(&key.value);
+    fn visit_none<E>(self) -> Result<Vec<Entry>, E> {
+        Ok(Vec::new())
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<Entry>, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Vec<Entry>, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(name) = map.next_key::<Spanned<String>>()? {
+            let (line, key) = (name.referenced.line(), format!("{}{}", self.0, name.value));
+            if settings::SECTIONS.contains(&key.as_str()) {
+                entries.extend(map.next_value_seed(Self(key + "."))?);
+                continue;
+            }
+            let setting = settings::find_key(&key);
             // A scalar is taken as it is spelt, so that `name: 007` stays 007.
             let value = match setting.map(|setting| setting.kind) {
                 Some(Kind::Scalar | Kind::Switch) => map.next_value()?,
@@ -56,9 +80,8 @@ impl<'de> Visitor<'de> for Entries {
                 }),
                 None => map.next_value::<IgnoredAny>().map(|_| None)?,
             };
-            let (line, value) = (key.referenced.line(), value.unwrap_or_default());
-            self.0.push(Entry { line, key: key.value, setting, value });
+            entries.push(Entry { line, key, setting, value: value.unwrap_or_default() });
         }
-        Ok(self)
+        Ok(entries)
     }
 }

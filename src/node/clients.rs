@@ -16,6 +16,7 @@ use tokio_util::io::InspectReader;
 use super::sockets::{Accepted, Listener};
 use super::threads::{Thread, Threads};
 use crate::api::{Api, Member, Phase, Port};
+use crate::tls::Tls;
 
 /// From accepting a connection to its first request's headers, or to the end of HTTP/2's preface.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,6 +39,7 @@ struct Server {
 
 pub fn listen(
     listeners: impl IntoIterator<Item = (Port, Vec<Listener>)>,
+    tls: &Arc<Tls>,
     member: &Arc<Member>,
     threads: &Threads,
     halt: &Halt,
@@ -47,12 +49,17 @@ pub fn listen(
         listeners.into_iter().flat_map(|(port, all)| all.into_iter().map(move |one| (port, one)));
     for (port, listener) in listeners {
         let (server, connections, halt) = (server.clone(), member.tasks.clone(), halt.clone());
+        let tls = listener.tls.then(|| tls.clone());
         let handles: Vec<_> = threads.for_clients().iter().map(Thread::handle).collect();
         threads.for_clients()[0].spawn(async move {
             let mut turn = 0;
             let deal = |accepted| {
                 turn = (turn + 1) % handles.len();
-                handles[turn].spawn(connections.track_future(server.clone().serve(port, accepted)));
+                handles[turn].spawn(connections.track_future(server.clone().serve(
+                    port,
+                    tls.clone(),
+                    accepted,
+                )));
             };
             tokio::select! {
                 fault = listener.accept_each(deal) => halt.raise(fault),
@@ -86,20 +93,35 @@ impl Server {
         Self { http, api: Arc::new(Api::new(member)), member: member.clone() }
     }
 
-    async fn serve(self: Arc<Self>, port: Port, accepted: Accepted) {
-        if let Err(error) = self.converse(port, accepted).await {
+    async fn serve(self: Arc<Self>, port: Port, tls: Option<Arc<Tls>>, accepted: Accepted) {
+        if let Err(error) = self.converse(port, tls, accepted).await {
             tracing::debug!(%error, "a client's connection failed");
         }
     }
 
-    async fn converse(&self, port: Port, accepted: Accepted) -> io::Result<()> {
+    async fn converse(
+        &self,
+        port: Port,
+        tls: Option<Arc<Tls>>,
+        accepted: Accepted,
+    ) -> io::Result<()> {
+        let (from, socket) = (accepted.from, accepted.into_client()?);
+        let (socket, proof) = match tls {
+            Some(tls) => Box::pin(tls.accept(socket, from))
+                .await
+                .map(|(socket, proof)| (socket, Some(proof)))?,
+            None => (socket, None),
+        };
         let greeting = Arc::new(Greeting::default());
         let (api, on_request, on_read) = (self.api.clone(), greeting.clone(), greeting.clone());
-        let service = hyper::service::service_fn(move |request| {
+        let service = hyper::service::service_fn(move |mut request: http::Request<_>| {
             on_request.complete();
+            if let Some(proof) = &proof {
+                request.extensions_mut().insert(proof.clone());
+            }
             api.clone().answer(port, request).map(Ok::<_, Infallible>)
         });
-        let socket = InspectReader::new(accepted.into_client()?, move |bytes| on_read.read(bytes));
+        let socket = InspectReader::new(socket, move |bytes| on_read.read(bytes));
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(socket), service));
         let silent = async {

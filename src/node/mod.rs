@@ -13,11 +13,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Recipient;
+use quorate_auth_store::{Passwords, Tokens};
 use quorate_messages::consensus::{Close, HandOver};
-use quorate_messages::{Fault, Halt, Reply};
+use quorate_messages::{Fault, Halt, Metrics, Reply};
 
 use crate::Config;
-use crate::api::{Member, Phase, Port};
+use crate::api::{Gatekeepers, Member, Phase, Port};
+use crate::config::{Settings, TokenKind};
+use crate::jwt::Jwt;
+use crate::tls::Sides;
 use data_dir::DataDir;
 use sockets::Listener;
 use threads::Threads;
@@ -37,6 +41,7 @@ pub struct Node {
     hand_over: Recipient<HandOver>,
     closers: [Recipient<Close>; 2],
     client_urls: Vec<String>,
+    tls: Sides,
     // In this order, so that the lock outlasts every thread that uses the files.
     _threads: Threads,
     _data_dir: DataDir,
@@ -56,8 +61,11 @@ impl Node {
         let data_dir = DataDir::claim(&settings)?;
         let client_listeners = Listener::bind_all(&settings.listen_client_urls)?;
         let http_listeners = Listener::bind_all(&settings.listen_client_http_urls)?;
+        let metrics_listeners = Listener::bind_all(&settings.listen_metrics_urls)?;
         let peer_listeners = Listener::bind_all(&settings.listen_peer_urls)?;
         let client_urls: Vec<_> = client_listeners.iter().map(Listener::url).collect();
+        let metrics = Metrics::default();
+        let (tls, gatekeepers) = (Sides::load(&settings, &metrics)?, gatekeepers(&settings)?);
         let storage = bootstrap::open_or_found(&data_dir, &settings)?;
         tracing::info!(
             name = settings.name,
@@ -74,12 +82,26 @@ impl Node {
             urls => urls.iter().map(ToString::to_string).collect(),
         };
         let (halt, threads) = (Halt::default(), Threads::start()?);
-        let actors = wiring::start(settings, storage, &threads, &halt)?;
+        let actors = wiring::start(
+            settings,
+            storage,
+            gatekeepers,
+            tls.peer.clone(),
+            metrics,
+            &threads,
+            &halt,
+        )?;
         let member = actors.member;
-        peers::listen(peer_listeners, actors.mesh, &threads.consensus, &halt);
-        let listeners = [(Port::Client, client_listeners), (Port::Http, http_listeners)];
-        clients::listen(listeners, &member, &threads, &halt);
+        peers::listen(peer_listeners, &tls.peer, actors.mesh, &threads.consensus, &halt);
+        let listeners = [
+            (Port::Client, client_listeners),
+            (Port::Http, http_listeners),
+            (Port::Metrics, metrics_listeners),
+        ];
+        clients::listen(listeners, &tls.client, &member, &threads, &halt);
         threads.consensus.spawn(member.clone().join(advertised));
+        threads.state.spawn(member.clone().warn_of_open_peer_port());
+        threads.state.spawn(tls.clone().reload_now_and_then());
 
         Ok(Self {
             member,
@@ -87,6 +109,7 @@ impl Node {
             hand_over: actors.hand_over,
             closers: actors.closers,
             client_urls,
+            tls,
             _threads: threads,
             _data_dir: data_dir,
         })
@@ -100,6 +123,11 @@ impl Node {
     /// Waits until the member has found its cluster and caught up with it.
     pub async fn ready(&self) -> Result<(), NodeError> {
         self.unless_failed(self.member.reached(Phase::Serving)).await
+    }
+
+    /// Reads the TLS files now. The member also does so by itself, every second.
+    pub async fn reload_tls(&self) {
+        self.tls.reload().await;
     }
 
     /// Waits for a failure that the member cannot carry on from, such as a failed `fsync`. The
@@ -145,4 +173,15 @@ impl Node {
             () = work => Ok(()),
         }
     }
+}
+
+fn gatekeepers(settings: &Settings) -> Result<Gatekeepers, Fault> {
+    Ok(Gatekeepers {
+        passwords: Passwords::start(settings.bcrypt_cost, threads::cores().div_ceil(2))?,
+        tokens: Arc::new(Tokens::new(Duration::from_secs(settings.auth_token_ttl))),
+        jwt: match &settings.auth_token {
+            TokenKind::Simple => None,
+            TokenKind::Jwt(jwt) => Some(Jwt::new(jwt).map_err(Fault::new)?),
+        },
+    })
 }

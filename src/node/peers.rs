@@ -3,6 +3,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Recipient;
@@ -17,29 +18,44 @@ use quorate_transport::{Accepted, Connection, Network};
 use super::sockets::{self, Listener};
 use super::threads::Thread;
 use crate::config::Url;
+use crate::tls::Tls;
 
 const PATH: &str = "/quorate/peer";
 const PROTOCOL: HeaderValue = HeaderValue::from_static("quorate-peer");
 const UPGRADE_OPTION: HeaderValue = HeaderValue::from_static("upgrade");
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn listen(listeners: Vec<Listener>, mesh: Recipient<Accepted>, thread: &Thread, halt: &Halt) {
+pub fn listen(
+    listeners: Vec<Listener>,
+    tls: &Arc<Tls>,
+    mesh: Recipient<Accepted>,
+    thread: &Thread,
+    halt: &Halt,
+) {
     for listener in listeners {
-        let (mesh, halt) = (mesh.clone(), halt.clone());
+        let (tls, mesh, halt) = (listener.tls.then(|| tls.clone()), mesh.clone(), halt.clone());
         thread.spawn(async move {
-            let serve = |accepted| drop(tokio::spawn(serve(accepted, mesh.clone())));
+            let serve = |accepted| drop(tokio::spawn(serve(accepted, tls.clone(), mesh.clone())));
             halt.raise(listener.accept_each(serve).await);
         });
     }
 }
 
-async fn serve(accepted: sockets::Accepted, mesh: Recipient<Accepted>) -> io::Result<()> {
+async fn serve(
+    accepted: sockets::Accepted,
+    tls: Option<Arc<Tls>>,
+    mesh: Recipient<Accepted>,
+) -> io::Result<()> {
+    let (from, mut socket) = (accepted.from, accepted.into_peer()?);
+    if let Some(tls) = tls {
+        (socket, _) = tls.accept(socket, from).await?;
+    }
     let service = hyper::service::service_fn(|request| {
         std::future::ready(Ok::<_, Infallible>(answer(request, mesh.clone())))
     });
     let mut server = hyper::server::conn::http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    let connection = server.serve_connection(TokioIo::new(accepted.into_peer()?), service);
+    let connection = server.serve_connection(TokioIo::new(socket), service);
     connection.with_upgrades().await.map_err(io::Error::other)
 }
 
@@ -62,13 +78,20 @@ fn answer(request: Request<Incoming>, mesh: Recipient<Accepted>) -> Response<Str
     response
 }
 
-pub struct Dialer;
+pub struct Dialer(pub Arc<Tls>);
 
 impl Network for Dialer {
     fn connect<'a>(&'a self, peer_url: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>> {
         Box::pin(async move {
             let url = Url::new(peer_url).map_err(io::Error::other)?;
-            upgrade(sockets::dial_peer(&url).await?).await.map_err(io::Error::other)
+            let mut socket = sockets::dial_peer(&url).await?;
+            if url.tls {
+                socket = self.0.connect(socket, url.host()).await?;
+            }
+            // hyper says only that the connection failed. Its source says that a peer refused our certificate.
+            upgrade(socket).await.map_err(|error| {
+                io::Error::other(error.source().map_or(error.to_string(), ToString::to_string))
+            })
         })
     }
 }

@@ -1,7 +1,7 @@
 //! TCP and Unix sockets, behind one type.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -23,6 +23,7 @@ const PEER_SILENCE_MAX: Duration = Duration::from_secs(10);
 pub struct Listener {
     socket: Socket,
     url: String,
+    pub tls: bool,
     file: Option<SocketFile>,
 }
 
@@ -49,12 +50,19 @@ impl Listener {
                 let address = Address::to_bind(host, *port).ok_or(io::ErrorKind::InvalidInput)?;
                 let socket = bind_tcp(address)?;
                 let chosen = socket.local_addr()?.as_socket().filter(|_| *port == 0);
-                let url = chosen.map_or(url.to_string(), |address| format!("http://{address}"));
-                Self { socket, url, file: None }
+                let text = chosen.map_or(url.to_string(), |address| {
+                    format!("{}://{address}", if url.tls { "https" } else { "http" })
+                });
+                Self { socket, url: text, tls: url.tls, file: None }
             }
             Address::Unix(path) => {
                 let socket = bind_unix(path)?;
-                Self { socket, url: url.to_string(), file: Some(SocketFile(path.clone())) }
+                Self {
+                    socket,
+                    url: url.to_string(),
+                    tls: url.tls,
+                    file: Some(SocketFile(path.clone())),
+                }
             }
         };
         listener.socket.listen(BACKLOG)?;
@@ -89,11 +97,15 @@ impl Listener {
 }
 
 async fn accept(bound: &Either<TcpListener, UnixListener>) -> io::Result<Accepted> {
-    let socket = match bound {
-        Either::Left(tcp) => tcp.accept().await?.0.into_std()?.into(),
-        Either::Right(unix) => unix.accept().await?.0.into_std()?.into(),
-    };
-    Ok(Accepted { socket, is_unix: matches!(bound, Either::Right(_)) })
+    Ok(match bound {
+        Either::Left(tcp) => {
+            let (stream, from) = tcp.accept().await?;
+            Accepted { socket: stream.into_std()?.into(), from: Some(from.ip().to_canonical()) }
+        }
+        Either::Right(unix) => {
+            Accepted { socket: unix.accept().await?.0.into_std()?.into(), from: None }
+        }
+    })
 }
 
 fn bind_tcp(mut address: SocketAddr) -> io::Result<Socket> {
@@ -125,12 +137,13 @@ fn bind_unix(path: &Path) -> io::Result<Socket> {
 /// A connection that belongs to no runtime yet, so that it can be sent to the thread that serves it.
 pub struct Accepted {
     socket: Socket,
-    is_unix: bool,
+    /// `None` on a Unix socket.
+    pub from: Option<IpAddr>,
 }
 
 impl Accepted {
     pub fn into_client(self) -> io::Result<Box<dyn Connection>> {
-        if self.is_unix {
+        if self.from.is_none() {
             return Ok(Box::new(UnixStream::from_std(self.socket.into())?));
         }
         self.socket.set_tcp_nodelay(true)?;
@@ -139,7 +152,7 @@ impl Accepted {
     }
 
     pub fn into_peer(self) -> io::Result<Box<dyn Connection>> {
-        if !self.is_unix {
+        if self.from.is_some() {
             notice_silence(&self.socket)?;
         }
         self.into_client()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use actix::Recipient;
 use quorate_applier::{self as applier, Applier};
+use quorate_auth_store::{self as auth, AuthStore};
 use quorate_lessor::{self as lessor, Lessor};
 use quorate_messages::consensus::{Close, HandOver};
 use quorate_messages::{Clock, Fault, Halt, Metrics, SystemClock};
@@ -16,8 +17,9 @@ use tokio::sync::watch;
 use super::bootstrap::Storage;
 use super::peers::Dialer;
 use super::threads::{self, Threads, mailbox};
-use crate::api::{self, LeaderDesk, Member};
+use crate::api::{self, Gatekeepers, LeaderDesk, Member};
 use crate::config::Settings;
+use crate::tls::Tls;
 
 pub struct Actors {
     pub member: Arc<Member>,
@@ -30,16 +32,22 @@ pub struct Actors {
 pub fn start(
     settings: Settings,
     storage: Storage,
+    gatekeepers: Gatekeepers,
+    peer_tls: Arc<Tls>,
+    metrics: Metrics,
     threads: &Threads,
     halt: &Halt,
 ) -> Result<Actors, Fault> {
     let Storage { identity, files, store: store_core, recovered, log, recovered_log } = storage;
-    let (metrics, clock) = (Metrics::default(), Arc::new(SystemClock::default()) as Arc<dyn Clock>);
+    let clock: Arc<dyn Clock> = Arc::new(SystemClock::default());
     let (reader, cluster) = (store_core.reader().clone(), Arc::new(recovered.cluster));
     let applied = recovered.status.applied;
     let raft_config = raft_config(&settings, identity.member_id);
     let raft_core = raft::Core::new(raft_config, recovered_log, applied, &cluster)?;
+    let auth_core = auth::Core::open(recovered.auth, gatekeepers.tokens.clone())?;
+    let access = auth_core.access().clone();
 
+    let (access_status, access_status_rx) = watch::channel(access.clone());
     let (raft_status, raft_status_rx) = watch::channel(raft_core.status());
     let (store_status, store_status_rx) = watch::channel(recovered.status);
     let (cluster_status, cluster_status_rx) = watch::channel(cluster.clone());
@@ -48,6 +56,7 @@ pub fn start(
     let (log_writer, log_writer_box) = mailbox::<LogWriter>();
     let (mesh, mesh_box) = mailbox::<Mesh>();
     let (applier, applier_box) = mailbox::<Applier>();
+    let (auth_store, auth_store_box) = mailbox::<AuthStore>();
     let (store, store_box) = mailbox::<MvccStore>();
     let (flusher, flusher_box) = mailbox::<Flusher>();
     let (hasher, hasher_box) = mailbox::<Hasher>();
@@ -58,7 +67,7 @@ pub fn start(
     let outputs = raft::Outputs {
         transport: mesh.clone().recipient(),
         log_writer: log_writer.recipient(),
-        applier: applier.recipient(),
+        applier: applier.clone().recipient(),
         lessor: lessor.clone().recipient(),
         status: raft_status,
     };
@@ -68,9 +77,18 @@ pub fn start(
     let actor = LogWriter::new(log, raft_node.clone().recipient(), &metrics, halt);
     threads.log.run(log_writer_box, || actor);
 
-    let outputs = applier::Outputs { store: store.clone().recipient(), cluster: cluster_status };
-    let actor = Applier::new(applier::Core::new(applied, cluster.clone()), outputs, halt);
+    let outputs = applier::Outputs {
+        store: store.clone().recipient(),
+        auth_store: auth_store.recipient(),
+        cluster: cluster_status,
+    };
+    let actor =
+        Applier::new(applier::Core::new(applied, cluster.clone(), access.clone()), outputs, halt);
     threads.state.run(applier_box, || actor);
+
+    let outputs = auth::Outputs { applier: applier.recipient(), access: access_status };
+    let actor = AuthStore::new(auth_core, outputs, clock.clone(), &metrics, halt);
+    threads.state.run(auth_store_box, || actor);
 
     let outputs = store::Outputs {
         watch_hub: watch_hub.clone().recipient(),
@@ -94,14 +112,15 @@ pub fn start(
     threads.consensus.run(lessor_box, || actor);
 
     let history = Arc::new(reader.clone());
-    let core = hub::Core::new(history, recovered.status.revision, settings.max_message_bytes());
+    let core =
+        hub::Core::new(history, recovered.status.revision, access, settings.max_message_bytes());
     let actor = WatchHub::new(core, settings.watch_progress_notify_interval, &metrics, halt);
     threads.state.run(watch_hub_box, || actor);
 
     let site = transport::Site {
         id: identity.member_id,
         cluster_id: identity.cluster_id,
-        network: Arc::new(Dialer),
+        network: Arc::new(Dialer(peer_tls)),
         snapshots: Arc::new(StoreSnapshots { reader: reader.clone(), files }),
         clock: clock.clone(),
         seed: rand::random(),
@@ -124,6 +143,8 @@ pub fn start(
         raft: raft_status_rx,
         store: store_status_rx,
         cluster: cluster_status_rx,
+        access: access_status_rx,
+        gatekeepers,
         clock,
         metrics,
         halt: halt.clone(),

@@ -22,8 +22,10 @@ pub fn change(alarms: &mut Vec<AlarmMember>, request: AlarmRequest) -> Option<Al
 
 pub fn check(alarms: &[AlarmMember], command: &Kind) -> Result<(), Error> {
     let raised = |kind| alarms.iter().any(|alarm| alarm.alarm() == kind);
-    let touches_data =
-        !matches!(command, Kind::Alarm(_) | Kind::Publish(_) | Kind::LeaseCheckpoints(_));
+    let touches_data = !matches!(
+        command,
+        Kind::Alarm(_) | Kind::Auth(_) | Kind::Publish(_) | Kind::LeaseCheckpoints(_)
+    );
     if raised(AlarmType::Corrupt) && touches_data {
         Err(Error::Corrupt)
     } else if raised(AlarmType::Nospace) && takes_space(command) {

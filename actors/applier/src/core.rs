@@ -1,43 +1,106 @@
-//! The applier as a state machine: committed entries go in, and a run comes out.
+//! The applier as a state machine: committed entries go in, and runs come out.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use prost::Message;
+use quorate_messages::access::Access;
 use quorate_messages::apply::{Action, Committed, CommittedEntry, Outcome, Run, Step};
-use quorate_messages::{Fault, LogIndex, Revision, TraceContext};
+use quorate_messages::auth::{AuthRequest, AuthSettled};
+use quorate_messages::snapshot::StagedSnapshot;
+use quorate_messages::{Envelope, Fault, LogIndex, Revision, Time};
 use quorate_proto::quorate::{Cluster, Command, EntryHeader, Publish, command::Kind};
 
 use crate::alarms;
 
+pub enum Effect {
+    Store(Run),
+    /// Nothing more is applied until [`Core::auth_settled`].
+    AuthStore(AuthRequest),
+}
+
+enum Queued {
+    Entry(CommittedEntry),
+    Snapshot(StagedSnapshot),
+}
+
+/// What waits for the auth store's answer.
+enum Paused {
+    Step(Step),
+    Snapshot(StagedSnapshot),
+}
+
 pub struct Core {
     applied: LogIndex,
     cluster: Arc<Cluster>,
+    /// The permissions as of the applied index, by which every member judges the next entry alike.
+    access: Arc<Access>,
+    queue: VecDeque<Queued>,
+    paused: Option<Paused>,
 }
 
 impl Core {
-    pub fn new(applied: LogIndex, cluster: Arc<Cluster>) -> Self {
-        Self { applied, cluster }
+    pub fn new(applied: LogIndex, cluster: Arc<Cluster>, access: Arc<Access>) -> Self {
+        Self { applied, cluster, access, queue: VecDeque::new(), paused: None }
     }
 
     pub fn cluster(&self) -> &Arc<Cluster> {
         &self.cluster
     }
 
-    pub fn apply(&mut self, committed: Committed) -> Result<Run, Fault> {
+    pub fn committed(&mut self, committed: Committed) -> Result<Vec<Effect>, Fault> {
         match committed {
             Committed::Entries(entries) => {
-                let steps = entries.into_iter().map(|entry| self.step(entry));
-                steps.collect::<Result<_, _>>().map(Run::Steps)
+                self.queue.extend(entries.into_iter().map(Queued::Entry))
             }
-            Committed::Snapshot(snapshot) => {
-                assert!(snapshot.index >= self.applied, "a snapshot never goes back");
-                (self.applied, self.cluster) = (snapshot.index, Arc::new(snapshot.cluster.clone()));
-                Ok(Run::Snapshot(snapshot))
-            }
+            Committed::Snapshot(snapshot) => self.queue.push_back(Queued::Snapshot(snapshot)),
         }
+        self.advance(Vec::new())
     }
 
-    fn step(&mut self, entry: CommittedEntry) -> Result<Step, Fault> {
+    pub fn auth_settled(&mut self, settled: AuthSettled) -> Result<Vec<Effect>, Fault> {
+        let (records, access) = (settled.records, settled.access);
+        self.access = access.clone();
+        let run = match self.paused.take().expect("the auth store answers only when asked") {
+            Paused::Snapshot(snapshot) => Run::Snapshot(snapshot, access),
+            Paused::Step(step) => {
+                let action = match records {
+                    Ok(records) if records.is_empty() => Action::Settled(Ok(Outcome::Nothing)),
+                    Ok(records) => Action::Auth(records, access),
+                    Err(refusal) => Action::Settled(Err(refusal)),
+                };
+                Run::Steps(vec![Step { action, ..step }])
+            }
+        };
+        self.advance(vec![Effect::Store(run)])
+    }
+
+    fn advance(&mut self, mut effects: Vec<Effect>) -> Result<Vec<Effect>, Fault> {
+        let (mut steps, mut request) = (Vec::new(), None);
+        while let Some(next) = self.queue.pop_front_if(|_| self.paused.is_none()) {
+            match next {
+                Queued::Entry(entry) => match self.step(entry)? {
+                    (step, None) => steps.push(step),
+                    (step, for_auth) => {
+                        (self.paused, request) = (Some(Paused::Step(step)), for_auth)
+                    }
+                },
+                Queued::Snapshot(mut snapshot) => {
+                    assert!(snapshot.index >= self.applied, "a snapshot never goes back");
+                    (self.applied, self.cluster) =
+                        (snapshot.index, Arc::new(snapshot.cluster.clone()));
+                    request = Some(AuthRequest::Restore(std::mem::take(&mut snapshot.auth)));
+                    self.paused = Some(Paused::Snapshot(snapshot));
+                }
+            }
+        }
+        effects.extend((!steps.is_empty()).then(|| Effect::Store(Run::Steps(steps))));
+        effects.extend(request.map(Effect::AuthStore));
+        Ok(effects)
+    }
+
+    /// If the entry is the auth store's, its step still lacks its action.
+    fn step(&mut self, entry: CommittedEntry) -> Result<(Step, Option<AuthRequest>), Fault> {
         let CommittedEntry { index, term, header, command, waiter } = entry;
         assert_eq!(index, self.applied.next(), "entries are committed once each, in order");
         self.applied = index;
@@ -50,21 +113,29 @@ impl Core {
             ))
         };
         let envelope = EntryHeader::decode(header).map_err(|_| unreadable())?.envelope;
-        let trace = TraceContext::from_wire(&envelope.unwrap_or_default().trace);
-        let action = if command.is_empty() {
-            Action::Settled(Ok(Outcome::Nothing))
-        } else {
-            let command = Command::decode(command).ok().and_then(|command| command.kind);
-            self.action(command.ok_or_else(unreadable)?)
-        };
-        Ok(Step { index, term, weight, trace, action, waiter })
-    }
-
-    fn action(&mut self, command: Kind) -> Action {
-        if let Err(refusal) = alarms::check(&self.cluster.alarms, &command) {
-            return Action::Settled(Err(refusal));
+        let Envelope { caller, trace, .. } =
+            Envelope::from_wire(envelope.unwrap_or_default(), Time::default());
+        let action = Action::Settled(Ok(Outcome::Nothing));
+        let mut step = Step { index, term, weight, trace, action, limited_to: None, waiter };
+        if command.is_empty() {
+            return Ok((step, None));
         }
-        match command {
+
+        let command = Command::decode(command)
+            .ok()
+            .and_then(|command| command.kind)
+            .ok_or_else(unreadable)?;
+        let checks = alarms::check(&self.cluster.alarms, &command)
+            .and_then(|()| self.access.command(&caller, &command));
+        step.limited_to = self.access.limited(&caller);
+        step.action = match command {
+            _ if let Err(refusal) = checks => Action::Settled(Err(refusal)),
+            Kind::Auth(change) => {
+                return Ok((
+                    step,
+                    Some(AuthRequest::Change(change.kind.ok_or_else(unreadable)?, trace)),
+                ));
+            }
             Kind::Put(put) => Action::Put(put),
             Kind::DeleteRange(delete) => Action::DeleteRange(delete),
             Kind::Txn(txn) => Action::Txn(txn),
@@ -82,7 +153,8 @@ impl Core {
                 }
                 Outcome::Nothing
             }),
-        }
+        };
+        Ok((step, None))
     }
 
     fn record(&mut self, change: impl FnOnce(&mut Cluster) -> Outcome) -> Action {
@@ -103,7 +175,7 @@ mod tests {
     fn apply_bytes(core: &mut Core, command: Bytes) -> Result<Action, Fault> {
         let (index, header) = (core.applied.next(), Bytes::new());
         let entry = CommittedEntry { index, term: Term(2), header, command, waiter: None };
-        core.step(entry).map(|step| step.action)
+        core.step(entry).map(|(step, _)| step.action)
     }
 
     fn refusal(core: &mut Core, kind: Kind) -> Option<Error> {
@@ -124,7 +196,7 @@ mod tests {
 
     #[test]
     fn no_space_bars_a_put_in_any_branch_until_it_is_cleared() {
-        let mut core = Core::new(LogIndex(1), Arc::default());
+        let mut core = Core::new(LogIndex(1), Arc::default(), Arc::default());
         let inner = on_failure(Request::RequestPut(Default::default()));
         let hidden_put = Kind::Txn(on_failure(Request::RequestTxn(inner)));
 
@@ -138,14 +210,14 @@ mod tests {
 
     #[test]
     fn corrupt_bars_deletes_too() {
-        let mut core = Core::new(LogIndex(1), Arc::default());
+        let mut core = Core::new(LogIndex(1), Arc::default(), Arc::default());
         refusal(&mut core, alarm(AlarmAction::Activate, AlarmType::Corrupt));
         assert_eq!(refusal(&mut core, Kind::DeleteRange(Default::default())), Some(Error::Corrupt));
     }
 
     #[test]
     fn a_command_from_a_later_release_stops_the_member() {
-        let mut core = Core::new(LogIndex(1), Arc::default());
+        let mut core = Core::new(LogIndex(1), Arc::default(), Arc::default());
         let field_100 = Bytes::from_static(b"\xa2\x06\x00");
         let fault = apply_bytes(&mut core, field_100).err().unwrap();
         assert!(fault.to_string().contains("log entry 2 is not one that this release understands"));

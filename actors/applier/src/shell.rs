@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use quorate_messages::apply::{Committed, Run};
-use quorate_messages::{Halt, Lifeline};
+use quorate_messages::auth::{AuthRequest, AuthSettled};
+use quorate_messages::{Fault, Halt, Lifeline};
 use quorate_proto::quorate::Cluster;
 use tokio::sync::watch;
 
-use crate::Core;
+use crate::{Core, Effect};
 
 pub struct Outputs {
     pub store: Recipient<Run>,
+    pub auth_store: Recipient<AuthRequest>,
     pub cluster: watch::Sender<Arc<Cluster>>,
 }
 
@@ -25,6 +27,23 @@ impl Applier {
     pub fn new(core: Core, outputs: Outputs, halt: &Halt) -> Self {
         Self { core, outputs, lifeline: halt.lifeline("applier") }
     }
+
+    fn carry_out(&mut self, effects: Result<Vec<Effect>, Fault>, ctx: &mut Context<Self>) {
+        let effects = match effects {
+            Ok(effects) => effects,
+            Err(fault) => return self.lifeline.fail(fault, ctx),
+        };
+        // Published first, so that a read which waits for the store's index finds it.
+        if !Arc::ptr_eq(&self.outputs.cluster.borrow(), self.core.cluster()) {
+            self.outputs.cluster.send_replace(self.core.cluster().clone());
+        }
+        for effect in effects {
+            match effect {
+                Effect::Store(run) => self.outputs.store.do_send(run),
+                Effect::AuthStore(request) => self.outputs.auth_store.do_send(request),
+            }
+        }
+    }
 }
 
 impl Actor for Applier {
@@ -35,14 +54,16 @@ impl Handler<Committed> for Applier {
     type Result = ();
 
     fn handle(&mut self, committed: Committed, ctx: &mut Context<Self>) {
-        let run = match self.core.apply(committed) {
-            Ok(run) => run,
-            Err(fault) => return self.lifeline.fail(fault, ctx),
-        };
-        // Published first, so that a read which waits for the store's index finds it.
-        if !Arc::ptr_eq(&self.outputs.cluster.borrow(), self.core.cluster()) {
-            self.outputs.cluster.send_replace(self.core.cluster().clone());
-        }
-        self.outputs.store.do_send(run);
+        let effects = self.core.committed(committed);
+        self.carry_out(effects, ctx);
+    }
+}
+
+impl Handler<AuthSettled> for Applier {
+    type Result = ();
+
+    fn handle(&mut self, settled: AuthSettled, ctx: &mut Context<Self>) {
+        let effects = self.core.auth_settled(settled);
+        self.carry_out(effects, ctx);
     }
 }

@@ -1,9 +1,13 @@
 //! What the applier and the store receive, and what a command's proposer gets back.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::quorate::{Cluster, LeaseCheckpoints, LeaseGrantId};
 
+use crate::access::{Access, Account};
+use crate::auth::AuthRecord;
 use crate::consensus::Waiter;
 use crate::snapshot::StagedSnapshot;
 use crate::{Error, LogIndex, Reply, Revision, Term, TraceContext};
@@ -38,7 +42,7 @@ impl CommittedEntry {
 /// From the applier to the store, in log order.
 pub enum Run {
     Steps(Vec<Step>),
-    Snapshot(StagedSnapshot),
+    Snapshot(StagedSnapshot, Arc<Access>),
 }
 
 /// One log entry, decoded and checked.
@@ -48,6 +52,8 @@ pub struct Step {
     pub weight: usize,
     pub trace: TraceContext,
     pub action: Action,
+    /// The caller, if its permissions are limited. The store checks them against leases' keys.
+    pub limited_to: Option<Arc<Account>>,
     pub waiter: Option<Waiter>,
 }
 
@@ -62,6 +68,8 @@ pub enum Action {
     LeaseCheckpoints(LeaseCheckpoints),
     /// The applier changed its own state, which the store commits with the entry's index.
     Record(Cluster, Outcome),
+    /// The auth store changed these records, and the table that it publishes.
+    Auth(Vec<AuthRecord>, Arc<Access>),
     /// The applier settled the entry, and nothing changes.
     Settled(Result<Outcome, Error>),
 }

@@ -17,9 +17,12 @@ pub struct Envelope {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Caller {
     Anonymous,
+    /// Brought a token that is not valid. While authentication is off that does no harm.
+    Rejected,
+    /// A JWT cannot be called back, so it names the auth revision that it was issued at.
     User {
         name: String,
-        auth_revision: u64,
+        jwt_revision: Option<u64>,
     },
     /// The cluster acting on its own behalf, as when a lease expires.
     Internal,
@@ -38,9 +41,10 @@ impl Envelope {
         };
         match &self.caller {
             Caller::Anonymous => {}
-            Caller::User { name, auth_revision } => {
+            Caller::Rejected => sent.rejected = true,
+            Caller::User { name, jwt_revision } => {
                 sent.user.clone_from(name);
-                sent.auth_revision = *auth_revision;
+                sent.jwt_revision = *jwt_revision;
             }
             Caller::Internal => sent.internal = true,
         }
@@ -50,10 +54,12 @@ impl Envelope {
     pub fn from_wire(received: wire::Envelope, now: Time) -> Self {
         let caller = if received.internal {
             Caller::Internal
+        } else if received.rejected {
+            Caller::Rejected
         } else if received.user.is_empty() {
             Caller::Anonymous
         } else {
-            Caller::User { name: received.user, auth_revision: received.auth_revision }
+            Caller::User { name: received.user, jwt_revision: received.jwt_revision }
         };
         Self {
             caller,
@@ -74,8 +80,8 @@ mod tests {
     #[test]
     fn an_envelope_crosses_to_another_clock_whole() {
         let trace = TraceContext::from_wire(&[7; 24]);
-        let user = Caller::User { name: "ops".into(), auth_revision: 9 };
-        for caller in [Caller::Anonymous, Caller::Internal, user] {
+        let user = Caller::User { name: "ops".into(), jwt_revision: Some(9) };
+        for caller in [Caller::Anonymous, Caller::Rejected, Caller::Internal, user] {
             let sent = Envelope { caller: caller.clone(), trace, deadline: at(15) };
             let received = Envelope::from_wire(sent.to_wire(at(10)), at(100));
             assert_eq!(received, Envelope { caller, trace, deadline: at(105) });

@@ -55,6 +55,26 @@ errors! {
     NobodyElected => Unknown, "election: no leader";
     LeaderKeyMissing => Unknown, "\"leader\" field must be provided";
 
+    UserEmpty => InvalidArgument, "etcdserver: user name is empty";
+    UserExists => FailedPrecondition, "etcdserver: user name already exists";
+    UserNotFound => FailedPrecondition, "etcdserver: user name not found";
+    RoleEmpty => InvalidArgument, "etcdserver: role name is empty";
+    RoleExists => FailedPrecondition, "etcdserver: role name already exists";
+    RoleNotFound => FailedPrecondition, "etcdserver: role name not found";
+    RoleNotGranted => FailedPrecondition, "etcdserver: role is not granted to the user";
+    RootUserMissing => FailedPrecondition, "etcdserver: root user does not exist";
+    RootRoleMissing => FailedPrecondition, "etcdserver: root user does not have root role";
+    PermissionNotGiven => InvalidArgument, "etcdserver: permission not given";
+    PermissionNotGranted => FailedPrecondition, "etcdserver: permission is not granted to the role";
+    PermissionDenied => PermissionDenied, "etcdserver: permission denied";
+    InvalidAuthManagement => InvalidArgument, "etcdserver: invalid auth management";
+    InvalidToken => Unauthenticated, "etcdserver: invalid auth token";
+    OldAuthRevision => InvalidArgument, "etcdserver: revision of auth store is old";
+    AuthFailed => InvalidArgument, "etcdserver: authentication failed, invalid user ID or password";
+    NoPasswordUser => Unknown,
+        "auth: authentication failed, password was given for no password user";
+    PasswordTooLong => Unknown, "bcrypt: password length exceeds 72 bytes";
+    VerifyOnlyKey => Unknown, "auth: token signing attempted with verify-only key";
     AuthNotEnabled => FailedPrecondition, "etcdserver: authentication is not enabled";
 
     NoLeader => Unavailable, "etcdserver: no leader";

@@ -1,7 +1,7 @@
 //! Every message that passes between Quorate's actors, and the types inside them.
 //!
 //! Actors know each other only through this crate. Each module holds what one actor receives:
-//! [`consensus`] for the raft node, [`apply`] for the applier and the store, [`lease`] for the
+//! [`consensus`] for the raft node, [`apply`] for the applier and the store, [`auth`] for the auth store, [`lease`] for the
 //! lessor, [`watch`] for the watch hub and [`peer`] for the transport. Whatever is done for a
 //! client carries that client's [`Envelope`].
 
@@ -15,7 +15,9 @@ macro_rules! one_way {
     };
 }
 
+pub mod access;
 pub mod apply;
+pub mod auth;
 pub mod consensus;
 pub mod lease;
 pub mod peer;
@@ -28,6 +30,7 @@ mod error;
 mod fault;
 mod ids;
 mod key_range;
+mod key_set;
 mod metrics;
 mod reply;
 mod trace;
@@ -38,6 +41,7 @@ pub use error::Error;
 pub use fault::{Fault, Halt, Lifeline};
 pub use ids::{ClusterId, LeaseId, LogIndex, MemberId, Revision, Term};
 pub use key_range::KeyRange;
+pub use key_set::KeySet;
 pub use metrics::Metrics;
 pub use reply::{Pending, Reply};
 pub use trace::TraceContext;

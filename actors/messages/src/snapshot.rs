@@ -2,6 +2,7 @@
 
 use quorate_proto::quorate::{Cluster, SnapshotPart};
 
+use crate::auth::AuthRecord;
 use crate::{Fault, LogIndex, Term};
 
 pub trait Snapshots: Send + Sync {
@@ -27,6 +28,7 @@ pub struct StagedSnapshot {
     pub index: LogIndex,
     pub term: Term,
     pub cluster: Cluster,
+    pub auth: Vec<AuthRecord>,
     pub database: Box<dyn Install>,
 }
 

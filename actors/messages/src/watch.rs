@@ -1,11 +1,13 @@
 //! What the watch hub receives, and how it reads history.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use quorate_proto::KeyValue;
 use quorate_proto::etcdserverpb::{WatchResponse, watch_request::RequestUnion};
 use tokio::sync::mpsc;
 
+use crate::access::Access;
 use crate::{Envelope, Fault, Revision};
 
 /// How many bytes a stream may leave unread before its watchers fall back on their cursors.
@@ -28,6 +30,8 @@ pub enum Advanced {
     By(Vec<Change>),
     /// A snapshot brought the store to this revision. What led there is in its history.
     To(Revision),
+    /// From here on, these permissions hold.
+    Under(Arc<Access>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

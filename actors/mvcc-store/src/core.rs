@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use quorate_messages::apply::{
-    APPLY_WINDOW_BYTES, AwaitCompaction, Outcome, Run, Step, StoreStatus,
+    APPLY_WINDOW_BYTES, Action, AwaitCompaction, Outcome, Run, Step, StoreStatus,
 };
+use quorate_messages::auth::AuthRecord;
 use quorate_messages::consensus::{StoreProgress, Waiter};
 use quorate_messages::lease::{LeaseChange, LeaseChanges};
 use quorate_messages::snapshot::StagedSnapshot;
@@ -32,6 +33,7 @@ pub struct Recovered {
     pub status: StoreStatus,
     pub applied_term: Term,
     pub cluster: Cluster,
+    pub auth: Vec<AuthRecord>,
 }
 
 /// To be carried out in the order of the fields, so that whoever gets an answer finds the hub, the
@@ -84,6 +86,7 @@ impl Core {
             status: status(&store),
             applied_term: Term(store.view.progress.applied_term),
             cluster: store.meta(CLUSTER_KEY)?,
+            auth: store.auth_records()?,
         };
         let core = Self {
             files,
@@ -166,11 +169,14 @@ impl Core {
         }
         while let Some(run) = self.queue.pop_front_if(|run| match run {
             Run::Steps(_) => has_room(&store),
-            Run::Snapshot(_) => self.flushing.is_none(),
+            Run::Snapshot(..) => self.flushing.is_none(),
         }) {
             match run {
                 Run::Steps(steps) => self.apply(&mut store, steps, &mut effects)?,
-                Run::Snapshot(snapshot) => store = self.install(snapshot, &mut effects)?,
+                Run::Snapshot(snapshot, access) => {
+                    effects.watch.push(Advanced::Under(access));
+                    store = self.install(snapshot, &mut effects)?;
+                }
             }
         }
         effects.flush = self.start_flush(&mut store);
@@ -188,14 +194,18 @@ impl Core {
         effects: &mut Effects,
     ) -> Result<(), Fault> {
         let mut changes = Vec::new();
-        for Step { index, term, weight, trace, action, waiter } in steps {
+        for Step { index, term, weight, trace, action, limited_to, waiter } in steps {
             assert_eq!(index, store.applied().next(), "entries are applied once each, in order");
             let _span = trace.span("store.apply");
             let compacted = store.compacted();
+            if let Action::Auth(_, access) = &action {
+                let earlier = Advanced::By(std::mem::take(&mut changes));
+                effects.watch.extend([earlier, Advanced::Under(access.clone())]);
+            }
 
             let writer =
                 Writer::new(store, &mut changes, &mut self.lease_changes, waiter.is_some());
-            let result = match writer.apply(action) {
+            let result = match writer.apply(action, limited_to.as_deref()) {
                 Ok(outcome) => Ok(outcome),
                 Err(Failure::Refused(error)) => Err(error),
                 Err(Failure::Broken(fault)) => return Err(fault),

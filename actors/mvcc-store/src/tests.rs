@@ -46,7 +46,8 @@ impl Rig {
         let envelope = Envelope::internal(Time::default());
         let waiter = Some(Waiter { envelope, reply: Reply::channel().0, permit: None });
         let (index, trace) = (self.store().applied().next(), TraceContext::NONE);
-        let step = Step { index, term: Term(2), weight: 1, trace, action, waiter };
+        let step =
+            Step { index, term: Term(2), weight: 1, trace, action, limited_to: None, waiter };
         self.core.enqueue(Run::Steps(vec![step]));
         self.advance().answers.pop().unwrap().1
     }
@@ -167,7 +168,7 @@ fn state_is_the_same_live_after_a_restart_and_after_a_snapshot() {
         last = part.last;
         import.add_part(part).unwrap();
     }
-    other.core.enqueue(Run::Snapshot(import.finish().unwrap()));
+    other.core.enqueue(Run::Snapshot(import.finish().unwrap(), Arc::default()));
     other.advance();
     assert!(state(&other.store()) == live);
 

@@ -124,6 +124,7 @@ impl SnapshotImport for Import {
             index: snapshot.applied(),
             term: Term(snapshot.view.progress.applied_term),
             cluster: snapshot.meta(CLUSTER_KEY)?,
+            auth: snapshot.auth_records()?,
             database: self.staged,
         })
     }

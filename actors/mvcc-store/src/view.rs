@@ -11,6 +11,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use prost::Message;
+use quorate_messages::auth::AuthRecord;
 use quorate_messages::{Fault, LogIndex, Revision};
 use quorate_proto::quorate::Progress;
 
@@ -168,6 +169,14 @@ impl Snapshot {
         let row = self.get(Table::Meta, key)?;
         let row = row.ok_or_else(|| records::damaged(Table::Meta, "is missing"))?;
         M::decode(row.as_slice()).map_err(|_| records::damaged(Table::Meta, "cannot be decoded"))
+    }
+
+    pub(crate) fn auth_records(&self) -> Result<Vec<AuthRecord>, Fault> {
+        let record = |(key, value): Row<'_>| AuthRecord {
+            key: Bytes::copy_from_slice(&key),
+            value: Some(value.to_bytes(0)),
+        };
+        self.scan(Table::Auth, &[])?.map(|row| row.map(record)).collect()
     }
 
     fn overlays(&self) -> impl Iterator<Item = &Overlay> {

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use quorate_messages::access::Access;
 use quorate_messages::watch::{Advanced, Change, Delivery, History, StreamId};
-use quorate_messages::{Fault, Revision};
+use quorate_messages::{Caller, Fault, Revision};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 
 use crate::index::RangeIndex;
@@ -15,6 +16,7 @@ pub struct Core {
     history: Arc<dyn History>,
     /// Live watchers have been offered every change up to here.
     revision: Revision,
+    access: Arc<Access>,
     fragment_bytes: usize,
     streams: BTreeMap<StreamId, Stream>,
     index: RangeIndex<(StreamId, WatchId)>,
@@ -28,10 +30,16 @@ pub struct Core {
 
 impl Core {
     /// Responses to watchers that allow fragments stay under `fragment_bytes`.
-    pub fn new(history: Arc<dyn History>, revision: Revision, fragment_bytes: usize) -> Self {
+    pub fn new(
+        history: Arc<dyn History>,
+        revision: Revision,
+        access: Arc<Access>,
+        fragment_bytes: usize,
+    ) -> Self {
         Self {
             history,
             revision,
+            access,
             fragment_bytes,
             streams: BTreeMap::new(),
             index: RangeIndex::default(),
@@ -69,19 +77,21 @@ impl Core {
         }
     }
 
-    pub fn request(&mut self, id: StreamId, request: &RequestUnion) {
+    pub fn request(&mut self, id: StreamId, caller: Caller, request: &RequestUnion) {
         let Some(stream) = self.streams.get_mut(&id) else { return };
         self.touched.insert(id);
         match request {
             RequestUnion::CreateRequest(create) => {
-                if let Some((watch, range)) = stream.create(create, self.revision) {
+                if let Some((watch, range)) =
+                    stream.create(create, caller, &self.access, self.revision)
+                {
                     self.index.insert(range, (id, watch));
                     self.watcher_count += 1;
                 }
             }
             RequestUnion::CancelRequest(cancel) => {
                 let watch = WatchId(cancel.watch_id);
-                if let Some(range) = stream.cancel(watch, self.revision) {
+                if let Some(range) = stream.cancel(watch, String::new(), self.revision) {
                     self.index.remove(&range, (id, watch));
                     self.watcher_count -= 1;
                 }
@@ -93,6 +103,16 @@ impl Core {
     pub fn advanced(&mut self, advanced: Advanced) {
         match advanced {
             Advanced::By(changes) => self.dispatch(&changes),
+            Advanced::Under(access) => {
+                for (id, stream) in &mut self.streams {
+                    for (watch, range) in stream.enforce(&access, self.revision) {
+                        self.index.remove(&range, (*id, watch));
+                        self.watcher_count -= 1;
+                        self.touched.insert(*id);
+                    }
+                }
+                self.access = access;
+            }
             Advanced::To(revision) => {
                 let before = std::mem::replace(&mut self.revision, revision);
                 self.streams.values_mut().for_each(|stream| stream.fall_behind(before, revision));

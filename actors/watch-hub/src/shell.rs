@@ -106,7 +106,7 @@ impl Handler<StreamMessage> for WatchHub {
             }
             StreamEvent::Request(envelope, request) => {
                 let _span = envelope.trace.span("watch_hub.request");
-                self.core.request(stream, &request);
+                self.core.request(stream, envelope.caller, &request);
             }
             StreamEvent::Consumed(weight) => self.core.consumed(stream, weight),
             StreamEvent::Closed => {

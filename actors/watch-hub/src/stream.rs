@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use prost::Message;
+use quorate_messages::access::Access;
 use quorate_messages::watch::{Change, Delivery, History, Replayed, STREAM_WINDOW_BYTES};
-use quorate_messages::{Fault, KeyRange, Revision};
+use quorate_messages::{Caller, Fault, KeyRange, Revision};
 use quorate_proto::etcdserverpb::{ResponseHeader, WatchCreateRequest, WatchResponse};
 use quorate_proto::mvccpb::Event;
 
 use crate::index::RangeIndex;
-use crate::watcher::{Standing, WatchId, Watcher};
+use crate::watcher::{Standing, WatchId, Watcher, cancel_reason};
 
 /// What a response or an event takes of the window, beyond its keys and values.
 const OVERHEAD_BYTES: usize = 64;
@@ -79,9 +80,11 @@ impl Stream {
     pub fn create(
         &mut self,
         request: &WatchCreateRequest,
+        caller: Caller,
+        access: &Access,
         revision: Revision,
     ) -> Option<(WatchId, &KeyRange)> {
-        let admitted = Watcher::new(request)
+        let admitted = Watcher::new(request, caller, access)
             .and_then(|watcher| Ok((self.claim(WatchId(request.watch_id))?, watcher)));
         let (id, watcher) = match admitted {
             Ok(admitted) => admitted,
@@ -119,13 +122,28 @@ impl Stream {
     }
 
     /// As in etcd, an unknown id gets no answer.
-    pub fn cancel(&mut self, id: WatchId, revision: Revision) -> Option<KeyRange> {
+    pub fn cancel(
+        &mut self,
+        id: WatchId,
+        cancel_reason: String,
+        revision: Revision,
+    ) -> Option<KeyRange> {
         let watcher = self.watchers.remove(&id)?;
         if let Standing::Behind(cursor) = watcher.standing {
             self.behind.remove(&(cursor, id));
         }
-        self.respond(WatchResponse { canceled: true, ..response(id, revision) });
+        self.respond(WatchResponse { canceled: true, cancel_reason, ..response(id, revision) });
         Some(watcher.range)
+    }
+
+    /// Ends the watches whose callers may no longer read their keys, and returns them.
+    pub fn enforce(&mut self, access: &Access, revision: Revision) -> Vec<(WatchId, KeyRange)> {
+        let refusal = |(id, w): (&WatchId, &Watcher)| {
+            Some((*id, access.go_on_reading(&w.caller, &w.range).err()?))
+        };
+        let refused: Vec<_> = self.watchers.iter().filter_map(refusal).collect();
+        let end = |(id, error)| Some((id, self.cancel(id, cancel_reason(error), revision)?));
+        refused.into_iter().filter_map(end).collect()
     }
 
     fn set_standing(&mut self, id: WatchId, standing: Standing) {

@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex};
 
 use quorate_messages::watch::{Advanced, Change, History, Replayed, STREAM_WINDOW_BYTES, StreamId};
-use quorate_messages::{Fault, Revision};
+use quorate_messages::{Caller, Fault, Revision};
 use quorate_proto::KeyValueFields;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchProgressRequest, WatchResponse};
@@ -51,7 +51,7 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let past = Arc::new(Past::default());
-        let mut core = Core::new(past.clone(), Revision(1), 2 * VALUE_BYTES + 1000);
+        let mut core = Core::new(past.clone(), Revision(1), Arc::default(), 2 * VALUE_BYTES + 1000);
         core.open(STREAM);
         core.open(OTHER);
         Self { core, past, revision: 1, unread: BTreeMap::new() }
@@ -72,7 +72,7 @@ impl Rig {
     }
 
     fn create(&mut self, stream: StreamId, request: WatchCreateRequest) {
-        self.core.request(stream, &RequestUnion::CreateRequest(request));
+        self.core.request(stream, Caller::Anonymous, &RequestUnion::CreateRequest(request));
         self.run();
     }
 
@@ -162,7 +162,11 @@ fn a_progress_response_never_overtakes_events() {
     let mut rig = Rig::new();
     rig.watch(STREAM, "a", 0);
     (0..100).for_each(|_| rig.put(&["a"]));
-    rig.core.request(STREAM, &RequestUnion::ProgressRequest(WatchProgressRequest {}));
+    rig.core.request(
+        STREAM,
+        Caller::Anonymous,
+        &RequestUnion::ProgressRequest(WatchProgressRequest {}),
+    );
     rig.core.notify_progress();
     rig.run();
 

@@ -1,8 +1,9 @@
 //! One watch: what it asked for, and where it stands.
 
 use bytes::Bytes;
+use quorate_messages::access::Access;
 use quorate_messages::watch::Change;
-use quorate_messages::{Error, KeyRange, Revision};
+use quorate_messages::{Caller, Error, KeyRange, Revision};
 use quorate_proto::etcdserverpb::WatchCreateRequest;
 use quorate_proto::etcdserverpb::watch_create_request::FilterType;
 use quorate_proto::mvccpb::{Event, event::EventType};
@@ -28,6 +29,7 @@ pub enum Standing {
 }
 
 pub struct Watcher {
+    pub caller: Caller,
     pub range: KeyRange,
     /// Zero if it began at whatever was the latest revision.
     pub start: Revision,
@@ -43,19 +45,30 @@ pub struct Watcher {
     no_delete: bool,
 }
 
+/// Go's rendering of a gRPC error, which clientv3 compares to decide whether to log in again.
+pub fn cancel_reason(error: Error) -> String {
+    format!("rpc error: code = {:?} desc = {error}", error.code())
+}
+
 impl Watcher {
     /// The error is the response's `cancel_reason`.
-    pub fn new(request: &WatchCreateRequest) -> Result<Self, String> {
+    pub fn new(
+        request: &WatchCreateRequest,
+        caller: Caller,
+        access: &Access,
+    ) -> Result<Self, String> {
         if request.start_revision < 0 {
             return Err(Error::Compacted.to_string());
         }
         // Copied, so that a long-lived watch does not hold on to the connection's buffer.
         let key = Bytes::copy_from_slice(if request.key.is_empty() { &[0] } else { &request.key });
         let range = KeyRange::new(&key, &Bytes::copy_from_slice(&request.range_end));
+        access.read(&caller, &range).map_err(cancel_reason)?;
         if range.is_empty() {
             return Err("mvcc: watcher range is empty".to_owned());
         }
         Ok(Self {
+            caller,
             range,
             start: Revision(request.start_revision),
             standing: Standing::Live,

@@ -153,7 +153,8 @@ impl Drop for Place {
         let unchanged =
             equals(&self.key, CompareTarget::Mod, TargetUnion::ModRevision(self.joined.0));
         let (member, request) = (self.queue.member.clone(), txn(unchanged, [delete(&self.key)]));
-        let envelope = member.afresh(&self.queue.envelope);
+        // On the member's own authority, since the caller may have lost its permission.
+        let envelope = Envelope { trace: self.queue.envelope.trace, ..member.own_envelope() };
         // If this fails, the key goes when its lease does.
         tokio::spawn(
             member.tasks.clone().track_future(async move { member.txn(&envelope, request).await }),

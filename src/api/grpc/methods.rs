@@ -8,6 +8,7 @@ use prost_reflect::{DescriptorPool, MethodDescriptor};
 use quorate_messages::Metrics;
 use tonic::Code;
 
+use super::policy::Need;
 use super::services::{DESCRIPTORS, Service};
 
 /// These say how a member is doing, which matters most while it has not found its cluster.
@@ -20,6 +21,7 @@ const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Camp
 pub struct Method {
     pub descriptor: MethodDescriptor,
     pub service: Service,
+    pub need: Need,
     pub needs_cluster: bool,
     pub is_open_ended: bool,
     pub queues: bool,
@@ -45,6 +47,7 @@ pub fn table(services: Vec<(&str, Service)>, metrics: &Metrics) -> HashMap<Strin
             let values = [name, descriptor.name(), kind(&descriptor), code_name(Code::Ok)];
             let method = Method {
                 service: service.clone(),
+                need: Need::of(name, descriptor.name()),
                 needs_cluster: !SERVED_WHILE_JOINING.iter().any(|start| path.starts_with(start)),
                 is_open_ended: descriptor.is_server_streaming()
                     && !FINITE_STREAMS.contains(&&*path),

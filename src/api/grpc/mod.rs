@@ -1,7 +1,8 @@
-//! The door that every gRPC call passes: here it gets its envelope, its span and its counters.
+//! The door that every gRPC call passes: here it gets its caller, its envelope and its span.
 
 mod methods;
 mod outcome;
+mod policy;
 mod services;
 
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use quorate_messages::{Caller, Envelope, Error, TraceContext};
 use tonic::Status;
 use tonic::body::Body;
 
+use super::callers::Credentials;
 use super::{Member, Phase};
 use crate::telemetry::Sampling;
 use methods::Method;
@@ -31,6 +33,15 @@ pub fn open<T>(request: tonic::Request<T>) -> Result<(Envelope, T), Status> {
     let (_, mut extensions, message) = request.into_parts();
     let envelope = extensions.remove().ok_or_else(|| Status::internal("a call has no envelope"))?;
     Ok((envelope, message))
+}
+
+/// As [`open`], for a stream of requests. A token may expire while it lasts.
+pub fn open_stream<T>(
+    mut request: tonic::Request<T>,
+) -> Result<(Credentials, Envelope, T), Status> {
+    let credentials = request.extensions_mut().remove();
+    let credentials = credentials.ok_or_else(|| Status::internal("a call has no credentials"))?;
+    open(request).map(|(envelope, stream)| (credentials, envelope, stream))
 }
 
 impl Grpc {
@@ -58,9 +69,14 @@ impl Grpc {
         let envelope = Envelope { caller: Caller::Anonymous, trace, deadline };
         let needs_leader = request.headers().get("hasleader").is_some_and(|value| value == "true");
 
-        let mut response = match self.admit(method, &envelope, needs_leader).await {
-            Ok(()) => {
+        let credentials = Credentials::of(&request);
+
+        let mut response = match self.admit(method, &credentials, envelope, needs_leader).await {
+            Ok(envelope) => {
                 request.extensions_mut().insert(envelope);
+                if method.descriptor.is_client_streaming() {
+                    request.extensions_mut().insert(credentials);
+                }
                 // As in Go, replies are compressed for the client that compresses its requests.
                 if !request.headers().contains_key("grpc-encoding") {
                     request.headers_mut().remove("grpc-accept-encoding");
@@ -93,17 +109,24 @@ impl Grpc {
     async fn admit(
         &self,
         method: &Method,
-        envelope: &Envelope,
+        credentials: &Credentials,
+        envelope: Envelope,
         needs_leader: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<Envelope, Error> {
         if needs_leader && self.member.raft().leader.is_none() {
             return Err(Error::NoLeader);
         }
         if method.needs_cluster && self.member.phase() == Phase::Joining {
             let joined = Box::pin(self.member.reached(Phase::Serving).map(Ok));
-            self.member.by_deadline(envelope, joined).await.map_err(|_| Error::NoLeader)?;
+            self.member.by_deadline(&envelope, joined).await.map_err(|_| Error::NoLeader)?;
         }
-        Ok(())
+        let span = envelope.trace.span("auth.check");
+        let envelope = self.member.identify(credentials, envelope).await;
+        self.member
+            .authorize(&envelope, |access, caller| method.need.check(access, caller))
+            .await?;
+        drop(span);
+        Ok(envelope)
     }
 }
 

@@ -42,8 +42,8 @@ impl Lmdb {
 
         let tables = env.create_databases_and_commit(env.write_txn()?, |opener, txn| {
             let mut create = |table: Table| opener.create_database(txn, Some(table.name()));
-            let [meta, history, index, leases, lease_keys] = Table::ALL.map(&mut create);
-            let tables = [meta?, history?, index?, leases?, lease_keys?];
+            let [meta, history, index, leases, lease_keys, auth] = Table::ALL.map(&mut create);
+            let tables = [meta?, history?, index?, leases?, lease_keys?, auth?];
             heed::Result::Ok(CommitOrAbort::<_, ()>::Commit(tables))
         })?;
         let database = Self { env, tables: tables.unwrap_commit(), size: Mutex::default() };

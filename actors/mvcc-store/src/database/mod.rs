@@ -24,12 +24,14 @@ pub enum Table {
     Leases,
     /// Lease id and key → nothing.
     LeaseKeys,
+    /// The auth store's records.
+    Auth,
 }
 
 impl Table {
     /// In the order of their numbers, which checksums and snapshots use.
-    pub const ALL: [Self; 5] =
-        [Self::Meta, Self::History, Self::Index, Self::Leases, Self::LeaseKeys];
+    pub const ALL: [Self; 6] =
+        [Self::Meta, Self::History, Self::Index, Self::Leases, Self::LeaseKeys, Self::Auth];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -38,6 +40,7 @@ impl Table {
             Self::Index => "index",
             Self::Leases => "leases",
             Self::LeaseKeys => "lease_keys",
+            Self::Auth => "auth",
         }
     }
 }

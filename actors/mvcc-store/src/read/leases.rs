@@ -1,16 +1,20 @@
 //! The lease table, and the keys that each lease holds.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
+use quorate_messages::access::Account;
+use quorate_messages::apply::Action;
 use quorate_messages::lease::LeaseRecord;
-use quorate_messages::{Fault, LeaseId, LogIndex};
+use quorate_messages::{Error, Fault, KeyRange, KeySet, LeaseId, LogIndex};
+use quorate_proto::etcdserverpb::{TxnRequest, request_op::Request};
 use quorate_proto::quorate::Lease;
 
-use crate::Snapshot;
 use crate::database::Table;
 use crate::records::{self, lease_row};
+use crate::{Failure, Snapshot};
 
 fn decode(key: &[u8], value: &[u8]) -> Result<LeaseRecord, Fault> {
     let (Ok(id), Ok(lease)) = (key.try_into(), Lease::decode(value)) else {
@@ -24,6 +28,16 @@ fn decode(key: &[u8], value: &[u8]) -> Result<LeaseRecord, Fault> {
     })
 }
 
+fn add_leases_of(txn: &TxnRequest, leases: &mut BTreeSet<i64>) {
+    for op in txn.success.iter().chain(&txn.failure) {
+        match &op.request {
+            Some(Request::RequestPut(put)) => leases.extend([put.lease]),
+            Some(Request::RequestTxn(nested)) => add_leases_of(nested, leases),
+            _ => {}
+        }
+    }
+}
+
 impl Snapshot {
     pub fn lease(&self, id: LeaseId) -> Result<Option<LeaseRecord>, Fault> {
         let key = lease_row(id);
@@ -33,6 +47,30 @@ impl Snapshot {
     pub fn leases(&self) -> Result<Vec<LeaseRecord>, Fault> {
         let rows = self.scan(Table::Leases, &[])?;
         rows.map(|row| row.and_then(|(key, value)| decode(&key, &value))).collect()
+    }
+
+    /// Whoever ends a lease, keeps it alive or adds a key to it has a say in all of its keys.
+    pub fn check_lease_keys(&self, id: LeaseId, permitted: &KeySet) -> Result<(), Failure> {
+        let all =
+            self.lease_keys(id)?.into_iter().all(|key| permitted.covers(&KeyRange::Single(key)));
+        if all { Ok(()) } else { Err(Error::PermissionDenied.into()) }
+    }
+
+    /// Reaches both branches of a transaction, at every depth.
+    pub(crate) fn check_leases_of(
+        &self,
+        action: &Action,
+        account: &Account,
+    ) -> Result<(), Failure> {
+        let mut leases = BTreeSet::new();
+        match action {
+            Action::Put(put) => leases.extend([put.lease]),
+            Action::LeaseRevoke(revoke) => leases.extend([revoke.id]),
+            Action::Txn(txn) => add_leases_of(txn, &mut leases),
+            _ => {}
+        }
+        let mut leases = leases.into_iter().map(LeaseId).filter(|id| *id != LeaseId::NONE);
+        leases.try_for_each(|id| self.check_lease_keys(id, account.writable()))
     }
 
     /// In key order.

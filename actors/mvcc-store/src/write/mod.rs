@@ -5,7 +5,9 @@ mod leases;
 mod txn;
 
 use prost::Message;
+use quorate_messages::access::Account;
 use quorate_messages::apply::{Action, Outcome};
+use quorate_messages::auth::AuthRecord;
 use quorate_messages::lease::LeaseChange;
 use quorate_messages::watch::Change;
 use quorate_messages::{LeaseId, Revision};
@@ -39,7 +41,14 @@ impl<'a> Writer<'a> {
     }
 
     /// A refusal leaves no trace.
-    pub fn apply(mut self, action: Action) -> Result<Outcome, Failure> {
+    pub fn apply(
+        mut self,
+        action: Action,
+        limited_to: Option<&Account>,
+    ) -> Result<Outcome, Failure> {
+        if let Some(account) = limited_to {
+            self.store.check_leases_of(&action, account)?;
+        }
         match action {
             Action::Put(put) => {
                 self.store.check_put(&put)?;
@@ -53,6 +62,11 @@ impl<'a> Writer<'a> {
                 let record = cluster.encode_to_vec().into();
                 self.store.set(Table::Meta, CLUSTER_KEY.into(), Some(record));
                 return Ok(outcome);
+            }
+            Action::Auth(records, _) => {
+                for AuthRecord { key, value } in records {
+                    self.store.set(Table::Auth, key, value);
+                }
             }
             Action::Settled(result) => return Ok(result?),
             Action::Compact(revision) => self.store.compact(revision)?,

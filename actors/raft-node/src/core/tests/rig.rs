@@ -140,8 +140,13 @@ impl Rig {
     pub fn send_snapshot(&mut self, from: usize, to: usize, term: Term) {
         let ((index, applied_term), cluster) =
             (self.sites[from].last_applied, self.cluster.clone());
-        let snapshot =
-            StagedSnapshot { index, term: applied_term, cluster, database: Box::new(NoDatabase) };
+        let snapshot = StagedSnapshot {
+            index,
+            term: applied_term,
+            cluster,
+            auth: Vec::new(),
+            database: Box::new(NoDatabase),
+        };
         let received = PeerEvent::SnapshotReceived { from: id(from), term, snapshot };
         self.sites[to].core.peer_event(received, self.now).unwrap();
         let sent = PeerEvent::SnapshotSent { to: id(to), delivered: true };

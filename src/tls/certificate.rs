@@ -1,0 +1,52 @@
+//! What is read from a certificate, whatever its version.
+
+use std::net::IpAddr;
+
+use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+
+pub fn parse(der: &[u8]) -> Result<X509Certificate<'_>, String> {
+    let parsed = X509Certificate::from_der(der).map(|(_, certificate)| certificate);
+    parsed.map_err(|error| format!("a certificate cannot be parsed: {error}"))
+}
+
+#[derive(Default)]
+pub struct Names {
+    pub common_name: Option<String>,
+    pub hosts: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Names {
+    pub fn of(der: &[u8]) -> Result<Self, String> {
+        let certificate = parse(der)?;
+        // Of several, Go takes the last.
+        let common_name =
+            certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
+        let common_name = common_name.filter(|name| !name.is_empty()).map(str::to_owned);
+        let mut names = Self { common_name, ..Self::default() };
+        let alternatives =
+            certificate.subject_alternative_name().map_err(|error| error.to_string())?;
+        for name in alternatives.iter().flat_map(|extension| &extension.value.general_names) {
+            match name {
+                GeneralName::DNSName(host) => names.hosts.push(host.to_ascii_lowercase()),
+                GeneralName::IPAddress(bytes) => {
+                    let v4 = <[u8; 4]>::try_from(*bytes).map(IpAddr::from);
+                    let address = v4.or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from));
+                    names.addresses.extend(address.map(|address| address.to_canonical()));
+                }
+                _ => {}
+            }
+        }
+        Ok(names)
+    }
+
+    /// Whether the subject alternative names hold this address or host. A wildcard is one label.
+    pub fn cover(&self, host: &str) -> bool {
+        if let Ok(address) = host.parse::<IpAddr>() {
+            return self.addresses.contains(&address.to_canonical());
+        }
+        let host = host.trim_end_matches('.').to_ascii_lowercase();
+        let wildcard = host.split_once('.').map(|(_, domain)| format!("*.{domain}"));
+        self.hosts.iter().any(|name| *name == host || Some(name) == wildcard.as_ref())
+    }
+}

@@ -1,0 +1,212 @@
+//! TLS for one side of a member, its clients' or its peers', with files that can change under it.
+//!
+//! The files are read again before each handshake, every second, and on SIGHUP. Each part that has
+//! changed and can be used takes effect for new connections. One that cannot is reported, and the
+//! part before it stays in service. Open connections are never disturbed.
+
+pub mod pem;
+
+mod auto;
+mod certificate;
+mod legacy_chain;
+mod parts;
+mod protocol;
+mod san;
+mod verifier;
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use prometheus::IntGaugeVec;
+use quorate_messages::{Fault, Metrics};
+use quorate_transport::Connection;
+use rustls::pki_types::ServerName;
+use rustls::server::NoServerSessionStorage;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::config::{Settings, Side, TlsSettings};
+use parts::Parts;
+use protocol::Protocol;
+use verifier::Verifier;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A member's two sides.
+#[derive(Clone)]
+pub struct Sides {
+    pub client: Arc<Tls>,
+    pub peer: Arc<Tls>,
+}
+
+impl Sides {
+    pub fn load(settings: &Settings, metrics: &Metrics) -> Result<Self, Fault> {
+        let protocol = Arc::new(Protocol::new(settings).map_err(Fault::new)?);
+        let expiry = metrics.gauges(
+            "quorate_tls_certificate_expiry_timestamp_seconds",
+            "When the first of the certificates in service from a file expires.",
+            &["file"],
+        );
+        let load =
+            |side| Tls::load(side, settings, protocol.clone(), expiry.clone()).map_err(Fault::new);
+        Ok(Self { client: load(Side::Client)?, peer: load(Side::Peer)? })
+    }
+
+    pub async fn reload(&self) {
+        self.client.current().await;
+        self.peer.current().await;
+    }
+
+    pub async fn reload_now_and_then(self) {
+        loop {
+            tokio::time::sleep(RELOAD_INTERVAL).await;
+            self.reload().await;
+        }
+    }
+}
+
+pub struct Tls {
+    side: Side,
+    settings: TlsSettings,
+    protocol: Arc<Protocol>,
+    expiry: IntGaugeVec,
+    state: Mutex<(Parts, Configs)>,
+}
+
+#[derive(Clone, Default)]
+struct Configs {
+    server: Option<Arc<ServerConfig>>,
+    client: Option<Arc<ClientConfig>>,
+}
+
+/// Whom a handshake has proved to be at the other end.
+#[derive(Clone, Default)]
+pub struct Proof {
+    pub common_name: Option<Arc<str>>,
+}
+
+impl Tls {
+    fn load(
+        side: Side,
+        all: &Settings,
+        protocol: Arc<Protocol>,
+        expiry: IntGaugeVec,
+    ) -> Result<Arc<Self>, String> {
+        let mut settings = all.tls(side);
+        if settings.auto {
+            settings.pair = Some(auto::self_signed(side, all)?);
+        }
+        let parts = Parts::load(&settings)?;
+        let mut tls = Self { side, settings, protocol, expiry, state: Mutex::default() };
+        let configs = tls.configs(&parts).map_err(|error| format!("cannot set up TLS: {error}"))?;
+        tls.state = Mutex::new((parts, configs));
+        Ok(Arc::new(tls))
+    }
+
+    fn configs(&self, parts: &Parts) -> Result<Configs, rustls::Error> {
+        for (file, expires) in parts.expiries() {
+            self.expiry.with_label_values(&[file.display().to_string()]).set(expires);
+        }
+        let Protocol { provider, versions } = &*self.protocol;
+        let verifier = Arc::new(Verifier::new(&self.settings, parts, provider));
+        let resolver = |pair| Arc::new(SingleCertAndKey::from(pair));
+
+        let mut configs = Configs::default();
+        if let Some(pair) = parts.server_pair() {
+            let mut server = ServerConfig::builder_with_provider(provider.clone())
+                .with_protocol_versions(versions)?
+                .with_client_cert_verifier(verifier.clone())
+                .with_cert_resolver(resolver(pair));
+            // A resumed session would skip the check of a certificate that has expired since.
+            (server.session_storage, server.send_tls13_tickets) =
+                (Arc::new(NoServerSessionStorage {}), 0);
+            server.alpn_protocols = match self.side {
+                Side::Client => vec![b"h2".into(), b"http/1.1".into()],
+                Side::Peer => vec![b"http/1.1".into()],
+            };
+            configs.server = Some(Arc::new(server));
+        }
+        let client = ClientConfig::builder_with_provider(provider.clone())
+            .with_protocol_versions(versions)?
+            .dangerous()
+            .with_custom_certificate_verifier(verifier);
+        configs.client = Some(Arc::new(match parts.client_pair() {
+            Some(pair) => client.with_client_cert_resolver(resolver(pair)),
+            None => client.with_no_client_auth(),
+        }));
+        Ok(configs)
+    }
+
+    async fn current(self: &Arc<Self>) -> Configs {
+        if self.settings.files().next().is_none() {
+            return self.refresh();
+        }
+        let tls = self.clone();
+        tokio::task::spawn_blocking(move || tls.refresh()).await.unwrap_or_default()
+    }
+
+    fn refresh(&self) -> Configs {
+        let (parts, configs) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if parts.refresh() {
+            match self.configs(parts) {
+                Ok(fresh) => *configs = fresh,
+                Err(error) => tracing::warn!(%error, "cannot use the changed TLS files"),
+            }
+        }
+        configs.clone()
+    }
+
+    /// A failure is logged, with where it came from.
+    pub async fn accept(
+        self: &Arc<Self>,
+        connection: Box<dyn Connection>,
+        from: Option<IpAddr>,
+    ) -> io::Result<(Box<dyn Connection>, Proof)> {
+        let result =
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, self.handshake(connection, from)).await;
+        result.unwrap_or_else(|late| Err(late.into())).inspect_err(|error| {
+            let from = from.map_or("a Unix socket".to_owned(), |address| address.to_string());
+            // A load balancer's probe connects and hangs up, all day long.
+            if error.kind() == io::ErrorKind::UnexpectedEof {
+                tracing::debug!(port = %self.side, from, %error, "a TLS handshake was abandoned");
+            } else {
+                tracing::warn!(port = %self.side, from, %error, "a TLS handshake failed");
+            }
+        })
+    }
+
+    async fn handshake(
+        self: &Arc<Self>,
+        connection: Box<dyn Connection>,
+        from: Option<IpAddr>,
+    ) -> io::Result<(Box<dyn Connection>, Proof)> {
+        let config =
+            self.current().await.server.ok_or_else(|| io::Error::other("no certificate"))?;
+        let stream = TlsAcceptor::from(config).accept(connection).await?;
+        let mut proof = Proof::default();
+        if let Some([leaf, ..]) = stream.get_ref().1.peer_certificates() {
+            let names = certificate::Names::of(leaf).map_err(io::Error::other)?;
+            proof.common_name = names.common_name.as_deref().map(Arc::from);
+            if let Some(address) = from.filter(|_| self.settings.checks_address) {
+                tokio::task::spawn_blocking(move || san::check(&names, address))
+                    .await?
+                    .map_err(io::Error::other)?;
+            }
+        }
+        Ok((Box::new(stream), proof))
+    }
+
+    pub async fn connect(
+        self: &Arc<Self>,
+        connection: Box<dyn Connection>,
+        host: &str,
+    ) -> io::Result<Box<dyn Connection>> {
+        let config = self.current().await.client.ok_or_else(|| io::Error::other("no TLS"))?;
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        Ok(Box::new(TlsConnector::from(config).connect(name, connection).await?))
+    }
+}
