@@ -81,7 +81,7 @@ impl Kv for KvService {
         if request.physical {
             let (reply, done) = Reply::channel();
             let revision = Revision(request.revision);
-            self.0.links.compaction.do_send(AwaitCompaction { revision, reply });
+            self.0.links.compaction.do_send(AwaitCompaction { envelope, revision, reply });
             done.await?;
         }
         Ok(Response::new(pb::CompactionResponse { header: self.0.header(current) }))

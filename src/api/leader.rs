@@ -75,8 +75,6 @@ impl Member {
         envelope: &Envelope,
         request: Request,
     ) -> Result<Response, Error> {
-        // A deposed leader that has not heard of it yet must not promise a lease more time.
-        self.linearize(envelope).await?;
         match request {
             Request::KeepAlive(request) => {
                 self.keep_alive(envelope, request).await.map(Response::KeepAlive)

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use quorate_messages::access::Account;
+use quorate_messages::consensus::Confirmed;
 use quorate_messages::lease::{LeaseQuery, LeaseRequest};
-use quorate_messages::{Envelope, Error, KeyRange, KeySet, LeaseId, Reply};
+use quorate_messages::{Envelope, Error, KeyRange, KeySet, LeaseId, Reply, Revision, Term};
 use quorate_proto::etcdserverpb::{self as pb, lease_server::Lease};
 use quorate_proto::quorate::{command::Kind, leader_request, leader_response};
 use tonic::codegen::BoxStream;
@@ -139,29 +140,47 @@ impl Member {
         self.by_deadline(envelope, answer).await
     }
 
-    /// On the leader, after a barrier. A lease that is gone has a TTL of 0.
+    /// On the leader. A lease that is gone has a TTL of 0.
     pub(super) async fn keep_alive(
         self: &Arc<Self>,
         envelope: &Envelope,
         pb::LeaseKeepAliveRequest { id }: pb::LeaseKeepAliveRequest,
     ) -> Result<pb::LeaseKeepAliveResponse, Error> {
-        self.check_lease_keys(envelope, vec![LeaseId(id)], Account::writable).await?;
-        // Taken first, so that it never names a revision by which the lease was revoked.
-        let header = self.header(self.revision());
-        let ttl =
-            match self.ask_lessor(envelope, |reply| LeaseQuery::Renew(LeaseId(id), reply)).await {
-                Err(Error::LeaseNotFound) => 0,
-                renewed => renewed?.as_secs() as i64,
-            };
-        Ok(pb::LeaseKeepAliveResponse { header, id, ttl })
+        // A deposed leader that has not heard of it yet must not promise a lease more time.
+        let Confirmed { index, term } = self.barrier(envelope).await?;
+        // A renewal does not wait for the store, which may be busy, unless it would be refused.
+        let mut renewed = self.renew(envelope, LeaseId(id), term).await;
+        if renewed.is_err() {
+            self.applied(envelope, index).await?;
+            renewed = self.renew(envelope, LeaseId(id), term).await;
+        }
+        let (revision, ttl) = match renewed {
+            Err(Error::LeaseNotFound) => (self.revision(), 0),
+            renewed => renewed?,
+        };
+        Ok(pb::LeaseKeepAliveResponse { header: self.header(revision), id, ttl })
     }
 
-    /// On the leader, after a barrier. A lease that is gone has a TTL of -1.
+    async fn renew(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        id: LeaseId,
+        term: Term,
+    ) -> Result<(Revision, i64), Error> {
+        self.check_lease_keys(envelope, vec![id], Account::writable).await?;
+        // Taken first, so that it never names a revision by which the lease was revoked.
+        let revision = self.revision();
+        let ttl = self.ask_lessor(envelope, |reply| LeaseQuery::Renew(id, term, reply)).await?;
+        Ok((revision, ttl.as_secs() as i64))
+    }
+
+    /// On the leader. A lease that is gone has a TTL of -1.
     pub(super) async fn time_to_live(
         self: &Arc<Self>,
         envelope: &Envelope,
         pb::LeaseTimeToLiveRequest { id, keys }: pb::LeaseTimeToLiveRequest,
     ) -> Result<pb::LeaseTimeToLiveResponse, Error> {
+        self.linearize(envelope).await?;
         let (header, lease) = (self.header(self.revision()), LeaseId(id));
         let mut response =
             pb::LeaseTimeToLiveResponse { header, id, ttl: -1, ..Default::default() };

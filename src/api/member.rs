@@ -6,12 +6,12 @@ use actix::Recipient;
 use prost::Message;
 use quorate_messages::access::Access;
 use quorate_messages::apply::{AwaitCompaction, Outcome, StoreStatus};
-use quorate_messages::consensus::{Propose, RaftStatus, ReadBarrier, Waiter};
+use quorate_messages::consensus::{Confirmed, Propose, RaftStatus, ReadBarrier, Waiter};
 use quorate_messages::lease::LeaseRequest;
 use quorate_messages::peer::ForwardCall;
 use quorate_messages::watch::StreamMessage;
 use quorate_messages::{
-    Clock, ClusterId, Envelope, Error, Halt, MemberId, Metrics, Reply, Revision,
+    Clock, ClusterId, Envelope, Error, Halt, LogIndex, MemberId, Metrics, Reply, Revision,
 };
 use quorate_mvcc_store::{Failure, Reader, Snapshot};
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
@@ -201,15 +201,28 @@ impl Member {
 
     /// Returns once this member's store holds every write acknowledged before the call.
     pub async fn linearize(&self, envelope: &Envelope) -> Result<(), Error> {
-        let (reply, index) = Reply::channel();
+        self.applied(envelope, self.barrier(envelope).await?.index).await
+    }
+
+    pub async fn barrier(&self, envelope: &Envelope) -> Result<Confirmed, Error> {
+        let (reply, confirmed) = Reply::channel();
         self.links.barrier.do_send(ReadBarrier { envelope: envelope.clone(), reply });
-        self.by_deadline(envelope, async {
-            let index = index.await?;
-            let mut store = self.links.store.clone();
-            let applied = store.wait_for(|status| status.applied >= index).await;
-            applied.map(drop).map_err(|_| Error::Stopped)
-        })
-        .await
+        self.by_deadline(envelope, confirmed).await
+    }
+
+    pub async fn applied(&self, envelope: &Envelope, index: LogIndex) -> Result<(), Error> {
+        if self.links.store.borrow().applied >= index {
+            return Ok(());
+        }
+        let mut store = self.links.store.clone();
+        let applied = async {
+            store
+                .wait_for(|status| status.applied >= index)
+                .await
+                .map(drop)
+                .map_err(|_| Error::Stopped)
+        };
+        self.by_deadline(envelope, applied).await
     }
 
     /// Reads on this thread. For work that is known to be small.

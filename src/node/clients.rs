@@ -50,8 +50,8 @@ pub fn listen(
     for (port, listener) in listeners {
         let (server, connections, halt) = (server.clone(), member.tasks.clone(), halt.clone());
         let tls = listener.tls.then(|| tls.clone());
-        let handles: Vec<_> = threads.for_clients().iter().map(Thread::handle).collect();
-        threads.for_clients()[0].spawn(async move {
+        let handles: Vec<_> = threads.api.iter().map(Thread::handle).collect();
+        threads.api[0].spawn(async move {
             let mut turn = 0;
             let deal = |accepted| {
                 turn = (turn + 1) % handles.len();

@@ -17,13 +17,13 @@ pub struct Threads {
     pub log: Thread,
     pub flush: Thread,
     pub hash: Thread,
-    /// For client connections. Empty on a small machine, where the state thread serves them.
-    api: Vec<Thread>,
+    /// For client connections. Never the state thread, or a long apply would hold up keep-alives.
+    pub api: Vec<Thread>,
 }
 
 impl Threads {
     pub fn start() -> Result<Self, Fault> {
-        let api_count = if cores() <= 2 { 0 } else { (cores() / 2).min(16) };
+        let api_count = (cores() / 2).clamp(1, 16);
         Ok(Self {
             consensus: Thread::start("consensus")?,
             state: Thread::start("state")?,
@@ -34,10 +34,6 @@ impl Threads {
                 .map(|n| Thread::start(&format!("api-{n}")))
                 .collect::<Result<_, _>>()?,
         })
-    }
-
-    pub fn for_clients(&self) -> &[Thread] {
-        if self.api.is_empty() { std::slice::from_ref(&self.state) } else { &self.api }
     }
 }
 

@@ -152,7 +152,7 @@ pub fn start(
     let (id, cluster_id) = (identity.member_id, identity.cluster_id);
     let member = Arc::new(Member::new(id, cluster_id, settings, links, threads::cores()));
     let actor = LeaderDesk::new(member.clone(), halt);
-    threads.for_clients()[0].run(desk_box, || actor);
+    threads.api[0].run(desk_box, || actor);
 
     Ok(Actors {
         member,

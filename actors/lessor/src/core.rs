@@ -66,7 +66,8 @@ impl Core {
 
     pub fn query(&mut self, query: LeaseQuery, now: Time) {
         match query {
-            LeaseQuery::Renew(id, reply) => match self.counted(id) {
+            LeaseQuery::Renew(id, confirmed, reply) => match self.counted(id) {
+                Ok((reign, _)) if reign.term < confirmed => reply.send(Err(Error::NotLeader)),
                 Ok((reign, lease)) => reign.renew(lease, reply, now),
                 Err(error) => reply.send(Err(error)),
             },

@@ -61,7 +61,7 @@ impl Rig {
 
     fn renew(&mut self) -> Pending<Duration> {
         let (reply, renewed) = Reply::channel();
-        self.core.query(LeaseQuery::Renew(LEASE.id, reply), self.now);
+        self.core.query(LeaseQuery::Renew(LEASE.id, self.term, reply), self.now);
         renewed
     }
 }
@@ -140,4 +140,11 @@ fn a_renewal_that_comes_too_late_waits_for_the_revocation_which_is_retried() {
 
     rig.pass(10);
     assert_eq!(renewed.try_take(), Some(Err(Error::LeaseNotFound)));
+}
+
+#[test]
+fn a_leader_that_has_not_heard_of_a_later_term_renews_nothing() {
+    let mut rig = Rig::with_lease();
+    rig.term.0 += 1;
+    assert_eq!(rig.renew().try_take(), Some(Err(Error::NotLeader)));
 }

@@ -10,7 +10,7 @@ use crate::access::{Access, Account};
 use crate::auth::AuthRecord;
 use crate::consensus::Waiter;
 use crate::snapshot::StagedSnapshot;
-use crate::{Error, LogIndex, Reply, Revision, Term, TraceContext};
+use crate::{Envelope, Error, LogIndex, Reply, Revision, Term, TraceContext};
 
 /// How many bytes of committed entries may be on their way to the store at once.
 pub const APPLY_WINDOW_BYTES: usize = 8 << 20;
@@ -88,6 +88,7 @@ pub enum Outcome {
 
 /// Asks the store to answer once all that compaction at this revision discards is off the disk.
 pub struct AwaitCompaction {
+    pub envelope: Envelope,
     pub revision: Revision,
     pub reply: Reply<()>,
 }

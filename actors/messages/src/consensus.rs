@@ -30,7 +30,14 @@ pub struct Waiter {
 /// Asks for an index that covers every write acknowledged before this message was sent.
 pub struct ReadBarrier {
     pub envelope: Envelope,
-    pub reply: Reply<LogIndex>,
+    pub reply: Reply<Confirmed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Confirmed {
+    pub index: LogIndex,
+    /// No later term had a leader when the barrier was asked for.
+    pub term: Term,
 }
 
 pub enum PeerEvent {

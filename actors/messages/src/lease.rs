@@ -36,15 +36,15 @@ pub enum LeaseChange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leading(pub Option<Term>);
 
-/// To be sent after a read barrier, which proves that no other member has taken the leases over.
 pub struct LeaseRequest {
     pub envelope: Envelope,
     pub query: LeaseQuery,
 }
 
 pub enum LeaseQuery {
-    /// Starts the lease's time afresh, and answers with its TTL.
-    Renew(LeaseId, Reply<Duration>),
+    /// Starts the lease's time afresh, and answers with its TTL. The term is a read barrier's, and
+    /// proves that no other member had taken the leases over.
+    Renew(LeaseId, Term, Reply<Duration>),
     TimeToLive(LeaseId, Reply<TimeToLive>),
     /// Every lease; on the leader, the first to expire comes first.
     List(Reply<Vec<LeaseId>>),

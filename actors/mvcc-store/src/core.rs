@@ -13,6 +13,7 @@ use quorate_messages::snapshot::StagedSnapshot;
 use quorate_messages::watch::Advanced;
 use quorate_messages::{Error, Fault, LogIndex, Reply, Term};
 use quorate_proto::quorate::{Cluster, Progress};
+use tracing::Span;
 
 use crate::compaction::swept_through;
 use crate::database::DatabaseFiles;
@@ -67,8 +68,9 @@ pub struct Core {
     flush_wanted: bool,
     sweep_wanted: bool,
     hashing: bool,
-    compaction_waiters: Vec<AwaitCompaction>,
-    close: Option<Reply<()>>,
+    compaction_waiters: Vec<(AwaitCompaction, Span)>,
+    /// With the index that it waits for. Entries go on arriving, and it does not wait for those.
+    close: Option<(Reply<()>, LogIndex)>,
 }
 
 fn current(files: &dyn DatabaseFiles) -> Result<Snapshot, Fault> {
@@ -116,7 +118,8 @@ impl Core {
     }
 
     pub fn await_compaction(&mut self, waiter: AwaitCompaction) {
-        self.compaction_waiters.push(waiter);
+        let span = waiter.envelope.trace.span("store.compact");
+        self.compaction_waiters.push((waiter, span));
     }
 
     pub fn flush_soon(&mut self) {
@@ -129,7 +132,7 @@ impl Core {
 
     /// Answers once all that has been applied is in the database.
     pub fn close(&mut self, reply: Reply<()>) {
-        self.close = Some(reply);
+        self.close = Some((reply, LogIndex(self.reader.progress().applied_index)));
     }
 
     /// The [`FlushJob`] has run.
@@ -182,7 +185,7 @@ impl Core {
         effects.flush = self.start_flush(&mut store);
         self.reader.publish(store.view.clone());
 
-        self.answer_waiters(&store);
+        self.answer_waiters();
         self.report(&store, &mut effects);
         Ok(effects)
     }
@@ -264,16 +267,18 @@ impl Core {
         Some(FlushJob { database: view.database.clone(), changes })
     }
 
-    fn answer_waiters(&mut self, store: &Snapshot) {
-        let done = |waiter: &mut AwaitCompaction| {
+    fn answer_waiters(&mut self) {
+        let done = |(waiter, _): &mut (AwaitCompaction, Span)| {
             let durable = self.durable.compacted >= waiter.revision.0
                 && swept_through(&self.durable) >= waiter.revision;
             durable && !self.hashing
         };
-        for waiter in self.compaction_waiters.extract_if(.., done) {
+        for (waiter, _span) in self.compaction_waiters.extract_if(.., done) {
             waiter.reply.send(Ok(()));
         }
-        if let Some(reply) = self.close.take_if(|_| self.durable == store.view.progress) {
+        if let Some((reply, _)) =
+            self.close.take_if(|(_, index)| self.durable.applied_index >= index.0)
+        {
             reply.send(Ok(()));
         }
     }

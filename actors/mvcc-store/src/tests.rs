@@ -286,3 +286,16 @@ fn a_record_that_fails_its_checksum_is_never_served() {
     let error = Rig::open(dir.path()).store().range(&request).unwrap_err();
     assert!(error.to_string().contains("history table fails its checksum"), "{error}");
 }
+
+#[test]
+fn closing_does_not_wait_for_entries_that_go_on_arriving() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut rig, (reply, mut closed)) = (Rig::open(dir.path()), Reply::channel());
+    rig.put("before", "", 0);
+    rig.core.close(reply);
+    rig.advance();
+    rig.put("during", "", 0);
+    rig.finish_flush();
+    rig.put("after", "", 0);
+    assert_eq!(closed.try_take(), Some(Ok(())));
+}

@@ -8,6 +8,9 @@ use quorate_proto::quorate::{PeerBatch, PeerMessage, peer_message::Kind};
 
 /// Past this, messages are dropped. Raft sends again whatever still matters.
 const QUEUE_BYTES_MAX: usize = 64 << 20;
+/// Room beyond that for small messages, so that entries never crowd out heartbeats.
+const RESERVE_BYTES: usize = QUEUE_BYTES_MAX + (1 << 20);
+const SMALL_BYTES: usize = 256;
 const BATCH_BYTES: usize = 1 << 20;
 const BACKOFF_MIN: Duration = Duration::from_millis(25);
 /// Under the default election timeout, so that a peer that is back hears from its leader first.
@@ -43,15 +46,18 @@ impl Link {
     /// False if some were dropped.
     #[must_use]
     pub fn enqueue(&mut self, messages: Vec<Kind>) -> bool {
-        for kind in messages {
-            if self.queued_bytes >= QUEUE_BYTES_MAX {
-                return false;
+        let mut all = true;
+        for message in messages.into_iter().map(|kind| PeerMessage { kind: Some(kind) }) {
+            let bytes = message.encoded_len();
+            let reserve = if bytes <= SMALL_BYTES { RESERVE_BYTES } else { 0 };
+            if self.queued_bytes < QUEUE_BYTES_MAX + reserve {
+                self.queued_bytes += bytes;
+                self.queue.push_back(message);
+            } else {
+                all = false;
             }
-            let message = PeerMessage { kind: Some(kind) };
-            self.queued_bytes += message.encoded_len();
-            self.queue.push_back(message);
         }
-        true
+        all
     }
 
     /// The connection is open, and has taken all that it was given.
@@ -121,6 +127,7 @@ mod tests {
     fn the_queue_for_a_stalled_peer_is_bounded() {
         let mut link = Link::default();
         assert_eq!((0..100).filter(|_| link.enqueue(raft(1 << 20))).count(), 64);
+        assert!(link.enqueue(raft(50)), "a heartbeat still fits");
     }
 
     #[test]

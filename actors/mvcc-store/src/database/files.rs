@@ -36,6 +36,8 @@ impl LmdbFiles {
                 fs::remove_file(entry.path()).map_err(|error| fault(&entry.path(), error))?;
             }
         }
+        // A crash may have come between a rename and its sync.
+        File::open(dir).and_then(|dir| dir.sync_all()).map_err(|error| fault(dir, error))?;
         let path = dir.join(CURRENT);
         let mut current: Option<Arc<dyn Database>> = None;
         if path.try_exists().map_err(|error| fault(&path, error))? {

@@ -64,12 +64,31 @@ impl Core {
                     raft.raft_log.last_index()
                 )));
             }
+            // Raft acknowledges whatever lies below the commit index without looking.
+            MessageType::MsgAppend if message.term >= raft.term && self.contradicts(&message) => {
+                return Err(Fault::new(format_args!(
+                    "leader {from} has a different history from what this member has committed, \
+                     so a member must have voted after losing its data; this member's data \
+                     directory may hold writes that the others lack"
+                )));
+            }
             // The leader sends them again once this member has caught up with itself.
             MessageType::MsgAppend if !message.entries.is_empty() && self.is_backlogged() => {}
             MessageType::MsgTimeoutNow if !self.may_take_over() => {}
             _ => self.step(message),
         }
         Ok(())
+    }
+
+    fn contradicts(&self, append: &Message) -> bool {
+        let log = &self.raw.raft.raft_log;
+        let entries = append.entries.iter().map(|entry| (entry.index, entry.term));
+        let points = [(append.index, append.log_term)].into_iter().chain(entries);
+        let mut committed = points.take_while(|(index, _)| *index <= log.committed);
+        // Raft gives term 0 for an entry that has been trimmed.
+        committed.any(|(index, term)| {
+            term != 0 && log.term(index).is_ok_and(|own| own != 0 && own != term)
+        })
     }
 
     fn step(&mut self, message: Message) {

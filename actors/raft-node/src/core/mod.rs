@@ -39,7 +39,8 @@ use reads::Reads;
 
 /// One append or forward carries about this much.
 const MESSAGE_BYTES: usize = 1 << 20;
-const APPENDS_IN_FLIGHT: usize = 512;
+/// So many of them fit in a transport's queue. With more, catching up would overflow it.
+const APPENDS_IN_FLIGHT: usize = 32;
 /// A leader refuses proposals while this much is uncommitted.
 const UNCOMMITTED_BYTES_MAX: u64 = 128 << 20;
 /// A member takes no more entries while this much waits for its disk or its store.

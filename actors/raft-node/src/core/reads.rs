@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use quorate_messages::consensus::ReadBarrier;
-use quorate_messages::{Error, LogIndex, MemberId, Time};
+use quorate_messages::consensus::{Confirmed, ReadBarrier};
+use quorate_messages::{Error, LogIndex, MemberId, Term, Time};
 use raft::ReadState;
 use tracing::Span;
 
@@ -40,14 +40,14 @@ impl Reads {
         self.waiting.push_back(Read { barrier, first_attempt: self.last_attempt + 1, _span: span });
     }
 
-    pub fn confirmed(&mut self, state: &ReadState) {
+    pub fn confirmed(&mut self, state: &ReadState, term: Term) {
         let attempt = state.request_ctx.strip_prefix(self.context_prefix.as_slice());
         let Some(Ok(attempt)) = attempt.map(|bytes| bytes.try_into().map(u64::from_be_bytes))
         else {
             return;
         };
         while let Some(read) = self.waiting.pop_front_if(|read| read.first_attempt <= attempt) {
-            read.barrier.reply.send(Ok(LogIndex(state.index)));
+            read.barrier.reply.send(Ok(Confirmed { index: LogIndex(state.index), term }));
         }
         if attempt == self.last_attempt {
             self.retry_at = None;

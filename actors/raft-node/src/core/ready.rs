@@ -46,7 +46,7 @@ impl Core {
         }
 
         for state in ready.read_states() {
-            self.reads.confirmed(state);
+            self.reads.confirmed(state, term);
         }
         for entry in ready.take_committed_entries() {
             self.commit(entry);

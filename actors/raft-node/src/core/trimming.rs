@@ -13,6 +13,10 @@ const KEPT_BYTES_MAX: usize = 256 << 20;
 
 impl Core {
     pub(super) fn trim(&mut self) {
+        // The log begins after the snapshot already, but until it is installed the old one is needed.
+        if self.is_installing() {
+            return;
+        }
         let raft = &self.raw.raft;
         let (base, bytes) = (raft.store().base(), raft.store().bytes());
         let mut through = raft.store().flushed().0.saturating_sub(self.config.catchup_entries);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 const EXTENSION: &str = ".log";
 
 pub trait LogFiles: Send {
-    /// The segments' numbers, ascending.
+    /// The segments' numbers, ascending. The list is durable, even if a crash cut a change to it short.
     fn list(&self) -> io::Result<Vec<u64>>;
 
     fn read(&self, segment: u64) -> io::Result<Vec<u8>>;
@@ -60,6 +60,7 @@ impl DiskFiles {
 
 impl LogFiles for DiskFiles {
     fn list(&self) -> io::Result<Vec<u64>> {
+        self.sync_dir()?;
         let mut segments = Vec::new();
         for entry in fs::read_dir(&self.dir)? {
             let name = entry?.file_name();

@@ -7,6 +7,8 @@ use prost::Message;
 use quorate_proto::quorate::LogBatch;
 
 const HEADER_BYTES: usize = 12;
+/// What a disk writes whole or not at all.
+const SECTOR_BYTES: usize = 512;
 
 /// Covers the place, so that a frame is valid only where it was written.
 fn header_checksum(segment: u64, offset: u64, length_and_checksum: &[u8]) -> [u8; 4] {
@@ -19,12 +21,18 @@ fn header_checksum(segment: u64, offset: u64, length_and_checksum: &[u8]) -> [u8
 pub fn encode(segment: u64, offset: u64, batch: &LogBatch, out: &mut Vec<u8>) {
     out.resize(HEADER_BYTES, 0);
     batch.encode(out).expect("a Vec grows as needed");
-    let (header, payload) = out.split_at_mut(HEADER_BYTES);
+    let (space, payload) = out.split_at_mut(HEADER_BYTES);
+    space.copy_from_slice(&header(segment, offset, payload));
+}
+
+fn header(segment: u64, offset: u64, payload: &[u8]) -> [u8; HEADER_BYTES] {
+    let mut header = [0; HEADER_BYTES];
     let length = u32::try_from(payload.len()).expect("the raft node bounds what is unwritten");
     header[..4].copy_from_slice(&length.to_le_bytes());
     header[4..8].copy_from_slice(&crc32c::crc32c(payload).to_le_bytes());
     let checksum = header_checksum(segment, offset, &header[..8]);
     header[8..].copy_from_slice(&checksum);
+    header
 }
 
 pub enum Frame {
@@ -51,4 +59,29 @@ pub fn at(segment: u64, file: &[u8], offset: usize) -> Frame {
         }
         _ => Frame::Broken { end: payload.end },
     }
+}
+
+/// Whether the last frame, which is not whole, was written whole and damaged afterwards.
+///
+/// A frame is written over zeros or past the file's end, and its last byte is never zero. So one
+/// that a crash cut short is too short, or has a sector of zeros.
+pub fn was_whole(segment: u64, file: &[u8], offset: usize) -> bool {
+    let written = file.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+    let end = match at(segment, file, offset) {
+        Frame::Broken { end } if end <= written => end,
+        Frame::Absent if offset + HEADER_BYTES < written => {
+            // If two of the header's three numbers fit what follows, the third has been damaged.
+            let expected = header(segment, offset as u64, &file[offset + HEADER_BYTES..written]);
+            let numbers = expected.chunks(4).zip(file[offset..].chunks(4));
+            if numbers.filter(|(expected, found)| expected == found).count() < 2 {
+                return false;
+            }
+            written
+        }
+        _ => return false,
+    };
+    let (first, rest) =
+        file[offset..end].split_at((SECTOR_BYTES - offset % SECTOR_BYTES).min(end - offset));
+    let mut sectors = [first].into_iter().chain(rest.chunks(SECTOR_BYTES));
+    sectors.all(|sector| sector.iter().any(|byte| *byte != 0))
 }

@@ -99,7 +99,10 @@ impl Log {
         if file[offset..].iter().any(|byte| *byte != 0) {
             // Any later frame, even a torn one, proves that this one had been synced.
             let is_frame = |later| !matches!(frame::at(number, &file, later), Frame::Absent);
-            if !last || (rest_from..file.len()).any(is_frame) {
+            if !last
+                || frame::was_whole(number, &file, offset)
+                || (rest_from..file.len()).any(is_frame)
+            {
                 return Err(damaged(offset, "a frame fails its checksum"));
             }
             tracing::warn!(file = name, offset, "dropped a write that a crash had cut short");

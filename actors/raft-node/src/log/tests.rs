@@ -32,7 +32,7 @@ fn three_frames(dir: &Path) -> Vec<usize> {
     let (mut log, _) = open(dir, FOUNDED).unwrap();
     let mut offsets = vec![log.offset as usize];
     for index in 2..=4 {
-        log.append(&batch(2, [index], 20)).unwrap();
+        log.append(&batch(2, [index], 600)).unwrap();
         offsets.push(log.offset as usize);
     }
     offsets
@@ -51,35 +51,41 @@ fn a_later_entry_replaces_those_at_and_after_its_index() {
 }
 
 #[test]
-fn a_last_frame_torn_at_any_byte_is_dropped_and_the_log_goes_on() {
+fn a_last_frame_that_a_crash_tore_is_dropped_and_the_log_goes_on() {
     let dir = tempfile::tempdir().unwrap();
     let offsets = three_frames(dir.path());
-    let whole = fs::read(segment(dir.path(), 0)).unwrap()[..offsets[3]].to_vec();
-    for cut in offsets[2] + 1..offsets[3] {
-        let lost_start =
-            [&whole[..offsets[2]], &vec![0xaa; cut - offsets[2]], &whole[cut..]].concat();
-        for torn in [&whole[..cut], &lost_start] {
-            fs::write(segment(dir.path(), 0), torn).unwrap();
-            let (mut log, recovered) = open(dir.path(), FOUNDED).unwrap();
-            assert_eq!(points(&recovered), [(2, 2), (3, 2)], "cut at {cut}");
+    let (start, end) = (offsets[2], offsets[3]);
+    let whole = fs::read(segment(dir.path(), 0)).unwrap()[..end + 100].to_vec();
+    let filled = |range: std::ops::Range<usize>, byte| {
+        let mut file = whole.clone();
+        file[range].fill(byte);
+        file
+    };
+    let cuts = (start + 1..start + 20).chain(end - 20..end);
+    let cut_short = cuts.flat_map(|cut| [whole[..cut].to_vec(), filled(cut..end, 0)]);
+    let lost_first_sector = filled(start..start.next_multiple_of(512), 0);
+    for torn in cut_short.chain([lost_first_sector, filled(start..end, 0xaa)]) {
+        fs::write(segment(dir.path(), 0), torn).unwrap();
+        let (mut log, recovered) = open(dir.path(), FOUNDED).unwrap();
+        assert_eq!(points(&recovered), [(2, 2), (3, 2)]);
 
-            log.append(&batch(3, [4], 1)).unwrap();
-            assert_eq!(points(&open(dir.path(), FOUNDED).unwrap().1), [(2, 2), (3, 2), (4, 3)]);
-        }
+        log.append(&batch(3, [4], 1)).unwrap();
+        assert_eq!(points(&open(dir.path(), FOUNDED).unwrap().1), [(2, 2), (3, 2), (4, 3)]);
     }
 }
 
 #[test]
-fn damage_to_any_byte_before_the_last_frame_is_refused_with_its_place() {
+fn a_flipped_bit_in_any_frame_even_the_last_is_refused_with_its_place() {
     let dir = tempfile::tempdir().unwrap();
     let (offsets, path) = (three_frames(dir.path()), segment(dir.path(), 0));
-    let whole = fs::read(&path).unwrap()[..offsets[3]].to_vec();
-    for at in offsets[1]..offsets[2] {
+    let whole = fs::read(&path).unwrap()[..offsets[3] + 100].to_vec();
+    for at in offsets[1]..offsets[3] {
         let mut damaged = whole.clone();
         damaged[at] ^= 0x10;
         fs::write(&path, &damaged).unwrap();
         let error = open(dir.path(), FOUNDED).err().unwrap().to_string();
-        assert!(error.contains(&format!("{} at offset {}", path.display(), offsets[1])), "{error}");
+        let frame = offsets.iter().rfind(|start| **start <= at).unwrap();
+        assert!(error.contains(&format!("{} at offset {frame}", path.display())), "{error}");
         assert!(fs::read(&path).unwrap() == damaged, "a refused log is left as it was");
     }
 }

@@ -189,7 +189,7 @@ fn a_read_is_not_answered_by_a_barrier_that_began_before_it() {
     }
     assert_eq!(late.try_take(), None);
     rig.settle().unwrap();
-    assert_eq!(late.try_take(), Some(Ok(rig.sites[leader].last_applied.0)));
+    assert_eq!(late.try_take().unwrap().unwrap().index, rig.sites[leader].last_applied.0);
 }
 
 #[test]
@@ -197,14 +197,14 @@ fn a_read_waits_out_an_election_and_a_lost_message() {
     let mut rig = Rig::new(3);
     let mut before_any_leader = rig.read(1);
     rig.ticks(25);
-    assert_eq!(before_any_leader.try_take(), Some(Ok(LogIndex(2))));
+    assert_eq!(before_any_leader.try_take().unwrap().unwrap().index, LogIndex(2));
 
     let follower = (rig.leader_of(0).unwrap() + 1) % 3;
     let mut read = rig.read(follower);
     rig.run(follower);
     rig.wire.clear();
     rig.ticks(3);
-    assert_eq!(read.try_take(), Some(Ok(LogIndex(2))));
+    assert_eq!(read.try_take().unwrap().unwrap().index, LogIndex(2));
 }
 
 #[test]

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use quorate_messages::apply::{Committed, Outcome};
-use quorate_messages::consensus::{PeerEvent, Propose, ReadBarrier, StoreProgress, Waiter};
+use quorate_messages::consensus::{
+    Confirmed, PeerEvent, Propose, ReadBarrier, StoreProgress, Waiter,
+};
 use quorate_messages::peer::ToPeer;
 use quorate_messages::snapshot::{Install, StagedSnapshot};
 use quorate_messages::{Envelope, Fault, LogIndex, MemberId, Pending, Reply, Term, Time};
@@ -126,7 +128,7 @@ impl Rig {
         outcome
     }
 
-    pub fn read(&mut self, member: usize) -> Pending<LogIndex> {
+    pub fn read(&mut self, member: usize) -> Pending<Confirmed> {
         let ((reply, index), envelope) = (Reply::channel(), self.envelope());
         self.sites[member].core.read_barrier(ReadBarrier { envelope, reply });
         index
