@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,8 +15,12 @@ import (
 	"syscall"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"quorate/tests/compat/certs"
 )
 
 const logTailLines = 30
@@ -23,12 +28,16 @@ const logTailLines = 30
 // A Member is one server. Its ports, data and log last across restarts.
 type Member struct {
 	Name string
+	// Settings take effect at the next start.
+	Settings Settings
+	// ClientFiles and PeerFiles are what the two ports serve TLS with, if they do.
+	ClientFiles, PeerFiles certs.Files
+	// TLS is how the harness connects from the next start on. It is nil for a plain port.
+	TLS *tls.Config
 
-	client, peer port
+	cluster      *Cluster
+	client, peer Port
 	dir          string
-	program      string
-	args         []string
-	dialOptions  []grpc.DialOption
 
 	process *process // nil while the member is stopped
 }
@@ -41,14 +50,63 @@ type process struct {
 }
 
 // ClientURL is where the member serves clients.
-func (m *Member) ClientURL() string { return m.client.url() }
+func (m *Member) ClientURL() string { return m.cluster.config.ClientPort.url(m.client) }
 
 // PeerURL is where the member serves the other members.
-func (m *Member) PeerURL() string { return m.peer.url() }
+func (m *Member) PeerURL() string { return m.cluster.config.PeerPort.url(m.peer) }
+
+// ClientAddress is ClientURL without its scheme.
+func (m *Member) ClientAddress() string { return m.client.address }
+
+// PeerAddress is PeerURL without its scheme.
+func (m *Member) PeerAddress() string { return m.peer.address }
+
+// Dir is the member's working directory, which is removed with the cluster.
+func (m *Member) Dir() string { return m.dir }
+
+// DataDir is where the member keeps its state.
+func (m *Member) DataDir() string { return filepath.Join(m.dir, "data") }
+
+// Command is the member's command line for some server program, not yet started.
+func (m *Member) Command(ctx context.Context, program string) *exec.Cmd {
+	args := m.Settings.flags()
+	if m.cluster.config.ConfigFile {
+		args = []string{"--config-file", m.configPath()}
+	}
+	cmd := Confine(exec.CommandContext(ctx, program, args...))
+	cmd.Dir = m.dir
+	return cmd
+}
 
 // Conn is a connection to the running member. Each start makes a new one, so that no request
 // meets the reconnection backoff of an earlier run.
 func (m *Member) Conn() *grpc.ClientConn { return m.process.conn }
+
+// Dial makes another connection, which the caller must close. It has no TLS if config is nil.
+func (m *Member) Dial(config *tls.Config, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	transport := insecure.NewCredentials()
+	if config != nil {
+		transport = credentials.NewTLS(config)
+	}
+	return grpc.NewClient("passthrough:///"+m.client.address, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(transport),
+		grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+	}, options...)...)
+}
+
+// HTTPClient keeps no connection open, since a restart would leave dead ones in its pool.
+func HTTPClient(config *tls.Config) *http.Client {
+	return &http.Client{Transport: &http.Transport{DisableKeepAlives: true, TLSClientConfig: config}}
+}
+
+// CatchUp returns once the member has applied all that was acknowledged before.
+func (m *Member) CatchUp(ctx context.Context) error {
+	if _, err := pb.NewKVClient(m.Conn()).Range(ctx, &pb.RangeRequest{Key: []byte("absent")}); err != nil {
+		return fmt.Errorf("linearizable read on %s: %w", m.Name, err)
+	}
+	return nil
+}
 
 // PID identifies the running member's process.
 func (m *Member) PID() int { return m.process.cmd.Process.Pid }
@@ -61,16 +119,21 @@ func (m *Member) Start() error {
 	}
 	defer log.Close()
 
-	conn, err := grpc.NewClient("passthrough:///"+m.client.address, append([]grpc.DialOption{
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithNoProxy(),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
-	}, m.dialOptions...)...)
+	c := m.cluster
+	if c.config.ConfigFile {
+		if err := os.WriteFile(m.configPath(), m.Settings.yaml(), 0o600); err != nil {
+			return err
+		}
+	}
+	conn, err := m.Dial(m.TLS, append([]grpc.DialOption{
+		grpc.WithChainUnaryInterceptor(c.callAsRoot),
+		grpc.WithChainStreamInterceptor(c.streamAsRoot),
+	}, c.config.DialOptions...)...)
 	if err != nil {
 		return err
 	}
-	cmd := Confine(exec.Command(m.program, m.args...))
-	cmd.Dir, cmd.Stdout, cmd.Stderr = m.dir, log, log
+	cmd := m.Command(context.Background(), c.config.Program)
+	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		conn.Close()
 		return fmt.Errorf("start %s: %w", m.Name, err)
@@ -93,14 +156,12 @@ func (m *Member) AwaitHealthy(ctx context.Context) error {
 	return Await(ctx, m.checkHealth)
 }
 
-var healthClient = http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
-
 func (m *Member) checkHealth(ctx context.Context) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.ClientURL()+"/health", nil)
 	if err != nil {
 		return err
 	}
-	response, err := healthClient.Do(request)
+	response, err := HTTPClient(m.TLS).Do(request)
 	if err != nil {
 		return err
 	}
@@ -143,14 +204,38 @@ func (m *Member) Stop(signal syscall.Signal) error {
 	return context.Cause(p.exited)
 }
 
+// AwaitExit waits for a member to end by itself, and returns its exit code.
+func (m *Member) AwaitExit() (int, error) {
+	p := m.process
+	select {
+	case <-p.exited.Done():
+		m.process = nil
+		return p.cmd.ProcessState.ExitCode(), p.conn.Close()
+	case <-time.After(Patience):
+		return 0, fmt.Errorf("%s is still running", m.Name)
+	}
+}
+
+func (m *Member) releasePorts() {
+	m.client.Release()
+	m.peer.Release()
+}
+
+func (m *Member) configPath() string { return filepath.Join(m.dir, "config.yaml") }
+
 func (m *Member) logPath() string { return filepath.Join(m.dir, "log") }
 
-func (m *Member) logTail() string {
+// Log is all that the member has printed in all its runs, or why that cannot be read.
+func (m *Member) Log() string {
 	log, err := os.ReadFile(m.logPath())
 	if err != nil {
 		return err.Error()
 	}
-	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
+	return string(log)
+}
+
+func (m *Member) logTail() string {
+	lines := strings.Split(strings.TrimSpace(m.Log()), "\n")
 	var tail strings.Builder
 	for _, line := range lines[max(0, len(lines)-logTailLines):] {
 		fmt.Fprintf(&tail, "%.300s\n", line)

@@ -14,14 +14,15 @@ const (
 	portCount = 8000
 )
 
-// A port is a loopback TCP port reserved for one member. The reservation is a UDP socket with the
+// A Port is a loopback TCP port reserved for one server. The reservation is a UDP socket with the
 // same number: other test processes see it, it leaves TCP free, and it cannot outlive its holder.
-type port struct {
+type Port struct {
 	address     string
 	reservation net.PacketConn
 }
 
-func reservePort() (port, error) {
+// ReservePort picks a free port.
+func ReservePort() (Port, error) {
 	start := rand.IntN(portCount)
 	for offset := range portCount {
 		address := fmt.Sprintf("127.0.0.1:%d", firstPort+(start+offset)%portCount)
@@ -31,13 +32,15 @@ func reservePort() (port, error) {
 		}
 		if probe, err := net.Listen("tcp", address); err == nil {
 			probe.Close()
-			return port{address, reservation}, nil
+			return Port{address, reservation}, nil
 		}
 		reservation.Close()
 	}
-	return port{}, errors.New("no free loopback port")
+	return Port{}, errors.New("no free loopback port")
 }
 
-func (p port) url() string { return "http://" + p.address }
+// Address is the host and the port number.
+func (p Port) Address() string { return p.address }
 
-func (p port) release() { p.reservation.Close() }
+// Release lets others reserve the port.
+func (p Port) Release() { p.reservation.Close() }

@@ -14,6 +14,8 @@ import (
 // Programs are the executables that tools.sh builds.
 type Programs struct {
 	Quorate, Etcd, Etcdctl, Benchmark string
+	// Installed holds the clients that clients.sh installs, one to a directory.
+	Installed string
 }
 
 // FindPrograms reads their locations from the environment.
@@ -27,6 +29,7 @@ func FindPrograms() (Programs, error) {
 		Etcd:      filepath.Join(tools, "etcd"),
 		Etcdctl:   filepath.Join(tools, "etcdctl"),
 		Benchmark: filepath.Join(tools, "benchmark"),
+		Installed: filepath.Dir(tools),
 	}, nil
 }
 

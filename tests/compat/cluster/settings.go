@@ -18,10 +18,25 @@ func (s Settings) flags() []string {
 	return flags
 }
 
+// In a file, these are in a section for each port, and lose their "peer-".
+var sectioned = []string{"cert-file", "key-file", "client-cert-auth", "trusted-ca-file", "auto-tls"}
+
 func (s Settings) yaml() []byte {
-	var text strings.Builder
+	sections := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(s)) {
-		fmt.Fprintf(&text, "%s: %#v\n", name, s[name])
+		short, ofPeers := strings.CutPrefix(name, "peer-")
+		switch {
+		case !slices.Contains(sectioned, short):
+			sections[""] += fmt.Sprintf("%s: %#v\n", name, s[name])
+		case ofPeers:
+			sections["peer-transport-security:\n"] += fmt.Sprintf("  %s: %#v\n", short, s[name])
+		default:
+			sections["client-transport-security:\n"] += fmt.Sprintf("  %s: %#v\n", short, s[name])
+		}
 	}
-	return []byte(text.String())
+	var text []byte
+	for _, heading := range slices.Sorted(maps.Keys(sections)) {
+		text = append(text, heading+sections[heading]...)
+	}
+	return text
 }

@@ -83,7 +83,7 @@ func (d *side) answer(ctx context.Context, c call, m *cluster.Member) (proto.Mes
 	if d.isEtcd {
 		c.request, repair = sidestepEtcdBugs(c.request)
 	}
-	reply, err := send(ctx, m.Conn(), c)
+	reply, err := send(ctx, d.conn(m), c)
 	if err != nil {
 		refusal, isStatus := status.FromError(err)
 		// Two servers that are both down or stuck must not pass for two that agree.
@@ -123,7 +123,7 @@ func (d *side) consulted(request proto.Message, m *cluster.Member) []*cluster.Me
 	return []*cluster.Member{m}
 }
 
-func send(ctx context.Context, conn *grpc.ClientConn, c call) (proto.Message, error) {
+func send(ctx context.Context, conn grpc.ClientConnInterface, c call) (proto.Message, error) {
 	kv, lease, maintenance := pb.NewKVClient(conn), pb.NewLeaseClient(conn), pb.NewMaintenanceClient(conn)
 	switch request := c.request.(type) {
 	case *pb.RangeRequest:

@@ -4,12 +4,13 @@
 // fresh servers and stops at the first difference (session.go, call.go, watch*.go). What may
 // differ between any two servers is erased first (normalize.go), and what differs because of a
 // bug in etcd is excused by name (exceptions.go). A failing episode is then cut down to the few
-// steps that matter (shrink.go).
+// steps that matter (shrink.go). Some episodes go through the JSON gateway (gateway*.go).
 //
 // To cover a new RPC, add it to send in call.go and give it a weight in generate.go.
 package differential
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ const (
 type episode struct {
 	// members is the size of the candidate's cluster. The reference always has one member.
 	members int
+	// gateway is the path prefix of the JSON gateway that both sides are reached through, if any.
+	gateway string
 	steps   []step
 }
 
@@ -45,6 +48,11 @@ type step struct {
 type action interface {
 	// play acts on both sides, and returns an error if they differ.
 	play(ctx context.Context, s *session, member int) error
+}
+
+func (e episode) with(steps []step) episode {
+	e.steps = steps
+	return e
 }
 
 func (e episode) settings(logLevel string) cluster.Settings {
@@ -80,8 +88,8 @@ type failure struct {
 }
 
 func (f *failure) String() string {
-	return fmt.Sprintf("%d steps, on %d member(s):\n  %s\n%v\n%s", len(f.episode.steps),
-		f.episode.members, strings.Join(f.transcript, "\n  "), f.difference, f.logs)
+	return fmt.Sprintf("%d steps, on %d member(s), over %s:\n  %s\n%v\n%s", len(f.episode.steps),
+		f.episode.members, cmp.Or(f.episode.gateway, "gRPC"), strings.Join(f.transcript, "\n  "), f.difference, f.logs)
 }
 
 // play returns no failure if the servers agree. An error means that it could not find out.
@@ -96,5 +104,5 @@ func (m match) play(ctx context.Context, e episode) (*failure, error) {
 	if difference == nil || ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
-	return &failure{episode{e.members, played}, difference, s.transcript, logs}, nil
+	return &failure{e.with(played), difference, s.transcript, logs}, nil
 }

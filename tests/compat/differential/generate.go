@@ -65,6 +65,12 @@ func generateEpisode(seed uint64, index, length int) episode {
 	if index%5 == 4 {
 		e.members = 3
 	}
+	switch index % 8 {
+	case 1:
+		e.gateway = "/v3"
+	case 6:
+		e.gateway = "/v3beta"
+	}
 	for len(e.steps) < length {
 		for _, action := range g.kind().generate(g) {
 			e.steps = append(e.steps, step{action, g.IntN(3)})

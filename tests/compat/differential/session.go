@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/grpc"
 
 	"quorate/tests/compat/cluster"
 )
@@ -15,12 +16,21 @@ import (
 // A side is one of the two clusters being compared.
 type side struct {
 	*cluster.Cluster
-	role   string
-	isEtcd bool
-	stream *watchStream // nil until a step needs one
+	role    string
+	isEtcd  bool
+	gateway string
+	stream  *watchStream // nil until a step needs one
 }
 
 func (d *side) member(index int) *cluster.Member { return d.Members[index%len(d.Members)] }
+
+// conn carries the requests under comparison. Those that only prepare for one always use gRPC.
+func (d *side) conn(m *cluster.Member) grpc.ClientConnInterface {
+	if d.gateway == "" {
+		return m.Conn()
+	}
+	return gatewayConn{member: m, prefix: d.gateway}
+}
 
 // catchUp makes members apply all that was acknowledged, so that what they answer from their own
 // state can be compared with a sole member's answer.
@@ -54,6 +64,7 @@ func (m match) open(ctx context.Context, e episode) (*session, error) {
 		s.candidate: {Program: m.candidate, Size: e.members, Settings: e.settings("warn"), DialOptions: m.candidateDialOptions},
 	}
 	err := s.onBothSides(func(d *side) (err error) {
+		d.gateway = e.gateway
 		d.isEtcd = cluster.IsEtcd(configs[d].Program)
 		d.Cluster, err = cluster.Start(ctx, configs[d])
 		return err

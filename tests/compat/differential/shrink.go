@@ -21,7 +21,9 @@ func (m match) shrink(ctx context.Context, shortest *failure, budget time.Durati
 	}
 
 	if shortest.episode.members > 1 {
-		stillFails(episode{1, shortest.episode.steps})
+		alone := shortest.episode
+		alone.members = 1
+		stillFails(alone)
 	}
 	for run := len(shortest.episode.steps) / 2; run > 0 && ctx.Err() == nil; {
 		dropped := false
@@ -29,7 +31,7 @@ func (m match) shrink(ctx context.Context, shortest *failure, budget time.Durati
 			e := shortest.episode
 			// The last step shows the failure, so it is only ever dropped on its own.
 			end := min(start+run, max(start+1, len(e.steps)-1))
-			if stillFails(episode{e.members, slices.Concat(e.steps[:start], e.steps[end:])}) {
+			if stillFails(e.with(slices.Concat(e.steps[:start], e.steps[end:]))) {
 				dropped = true
 			} else {
 				start = end

@@ -44,7 +44,7 @@ type inbox struct {
 
 func (d *side) openStream(ctx context.Context, m *cluster.Member) error {
 	ctx, cancel := context.WithCancel(ctx)
-	client, err := pb.NewWatchClient(m.Conn()).Watch(ctx)
+	client, err := pb.NewWatchClient(d.conn(m)).Watch(ctx)
 	if err != nil {
 		cancel()
 		return err

@@ -1,7 +1,9 @@
-// Package clustertest ties a cluster's life to a test's.
+// Package clustertest ties the lives of a cluster and of its clients to a test's.
 package clustertest
 
 import (
+	"context"
+	"syscall"
 	"testing"
 
 	"quorate/tests/compat/cluster"
@@ -20,7 +22,17 @@ func Programs(t *testing.T) cluster.Programs {
 // Start runs a cluster until the test ends, and shows its logs if the test fails.
 func Start(t *testing.T, config cluster.Config) *cluster.Cluster {
 	t.Helper()
-	c, err := cluster.Start(t.Context(), config)
+	c := Prepare(t, config)
+	if err := c.Start(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+// Prepare is like Start, but leaves it to the test to start the members.
+func Prepare(t *testing.T, config cluster.Config) *cluster.Cluster {
+	t.Helper()
+	c, err := cluster.Prepare(config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -34,4 +46,55 @@ func Start(t *testing.T, config cluster.Config) *cluster.Cluster {
 		}
 	})
 	return c
+}
+
+// StartThree runs three members of Quorate with the default settings.
+func StartThree(t *testing.T) *cluster.Cluster {
+	t.Helper()
+	return Start(t, cluster.Config{Program: Programs(t).Quorate, Size: 3})
+}
+
+// Leader waits for one.
+func Leader(t *testing.T, c *cluster.Cluster) *cluster.Member {
+	t.Helper()
+	leader, err := c.Leader(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return leader
+}
+
+// Kill stops a member with no warning.
+func Kill(t *testing.T, m *cluster.Member) {
+	t.Helper()
+	if err := m.Stop(syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// KillLeader returns once the other members serve under a new one.
+func KillLeader(t *testing.T, c *cluster.Cluster) {
+	t.Helper()
+	Kill(t, Leader(t, c))
+	Leader(t, c)
+	for _, m := range c.Running() {
+		if err := m.AwaitHealthy(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// Await fails the test if check never returns nil.
+func Await(t *testing.T, check func(context.Context) error) {
+	t.Helper()
+	if err := cluster.Await(t.Context(), check); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Context bounds a whole test, for clients that would otherwise retry for ever.
+func Context(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 4*cluster.Patience)
+	t.Cleanup(cancel)
+	return ctx
 }
