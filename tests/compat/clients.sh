@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# Sourced after tools.sh. Installs the clients and linters that are not Go modules, each in its own
+# directory under target/compat, at pinned versions.
+
+installed=${root:?}/target/compat
+manifests=$root/tests/compat/clients
+
+need() {
+    command -v "$1" >/dev/null || die "$1 is needed to install $2, and is not on PATH"
+}
+
+# install_once NAME PINS COMMAND... runs the command on a cleared target/compat/NAME, unless it has
+# already succeeded with the same pins. The path counts too, since environments cannot be moved.
+install_once() {
+    local dir=$installed/$1 stamp
+    stamp=$(cksum <<<"$dir $2")
+    if [[ -f $dir/stamp && $(<"$dir/stamp") == "$stamp" ]]; then
+        return
+    fi
+    echo "Installing $dir" >&2
+    rm -rf "$dir"
+    "${@:3}" "$dir"
+    echo "$stamp" >"$dir/stamp"
+}
+
+# install_from_conda NAME MICROMAMBA_ARGUMENT...
+install_from_conda() {
+    need micromamba "$1"
+    install_once "$1" "${*:2}" micromamba create --quiet --yes --override-channels --channel conda-forge "${@:2}" --prefix
+}
+
+install_shellcheck() {
+    install_from_conda shellcheck shellcheck=0.11.0
+}
+
+install_kubernetes() {
+    # The dependencies are the programs of a node, which no test runs.
+    install_from_conda kubernetes --no-deps kubernetes-server=1.34.3 kubernetes-client=1.34.3
+}
+
+create_python_environment() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$manifests/python/requirements.txt"
+}
+
+install_python_clients() {
+    need python3 "Patroni and aetcd"
+    install_once python "$(<"$manifests/python/requirements.txt")" create_python_environment
+}
+
+fetch_node_modules() {
+    mkdir -p "$1"
+    cp "$manifests"/node/package*.json "$1"
+    (cd "$1" && npm ci --ignore-scripts --loglevel=error)
+}
+
+install_node_client() {
+    need npm etcd3
+    install_once node "$(<"$manifests/node/package-lock.json")" fetch_node_modules
+    # Node looks for modules beside the file that imports them.
+    cp "$manifests"/node/*.js "$installed/node"
+}
+
+fetch_jars() {
+    mvn --batch-mode --quiet --file "$manifests/java/pom.xml" -Dmaven.repo.local="$installed/maven" \
+        -DoutputDirectory="$1/lib" dependency:copy-dependencies
+}
+
+# The compiler is also the linter.
+install_java_client() {
+    need mvn jetcd
+    install_once java "$(<"$manifests/java/pom.xml")" fetch_jars
+    javac -Xlint:all -Werror --release 17 -classpath "$installed/java/lib/*" -d "$installed/java/classes" "$manifests"/java/*.java
+}
