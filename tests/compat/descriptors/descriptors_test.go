@@ -8,6 +8,8 @@ import (
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3election/v3electionpb"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3lock/v3lockpb"
 	"google.golang.org/genproto/googleapis/api/annotations"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -19,7 +21,10 @@ import (
 	"quorate/tests/compat/cluster/clustertest"
 )
 
-var publishedFiles = []protoreflect.FileDescriptor{pb.File_rpc_proto, mvccpb.File_kv_proto, authpb.File_auth_proto}
+var publishedFiles = []protoreflect.FileDescriptor{
+	pb.File_rpc_proto, mvccpb.File_kv_proto, authpb.File_auth_proto,
+	v3lockpb.File_v3lock_proto, v3electionpb.File_v3election_proto,
+}
 
 func TestQuorateDescribesExactlyEtcdsPublishedAPI(t *testing.T) {
 	quorate := clustertest.Programs(t).Quorate
