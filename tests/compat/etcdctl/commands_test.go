@@ -1,14 +1,10 @@
 package etcdctl
 
 import (
-	"bufio"
-	"context"
 	"fmt"
 	"regexp"
 	"strings"
 	"testing"
-
-	"quorate/tests/compat/cluster"
 )
 
 func TestGetReadsWhatWasPutThroughAnyMember(t *testing.T) {
@@ -57,35 +53,13 @@ func TestWatchReplaysHistoryAndThenFollowsChanges(t *testing.T) {
 	c, ctl := startCluster(t)
 	ctl.expect("put job/1 queued", "OK")
 
-	ctx, cancel := context.WithTimeout(t.Context(), cluster.Patience)
-	defer cancel()
-	watch := ctl.on(c.Members[0]).command(ctx, "watch job/ --prefix --rev=2 --prev-kv")
-	stdout, err := watch.StdoutPipe()
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := watch.Start(); err != nil {
-		t.Fatal(err)
-	}
-	// A watch ends only by being killed, so its exit status says nothing.
-	t.Cleanup(func() { _ = watch.Wait() })
-	words := bufio.NewScanner(stdout)
-	words.Split(bufio.ScanWords)
-	expectEvent := func(event string) {
-		t.Helper()
-		for want := range strings.FieldsSeq(event) {
-			if !words.Scan() || words.Text() != want {
-				t.Fatalf("the watch printed %q, want %q of %q", words.Text(), want, event)
-			}
-		}
-	}
-
-	expectEvent("PUT job/1 queued")
+	watch := ctl.on(c.Members[0]).start("watch job/ --prefix --rev=2 --prev-kv")
+	watch.Expect("PUT", "job/1", "queued")
 	ctl.on(c.Members[1]).expect("put unrelated value", "OK")
 	ctl.on(c.Members[1]).expect("put job/1 done", "OK")
-	expectEvent("PUT job/1 queued job/1 done")
+	watch.Expect("PUT", "job/1", "queued", "job/1", "done")
 	ctl.on(c.Members[2]).expect("del job/1", "1")
-	expectEvent("DELETE job/1 done job/1")
+	watch.Expect("DELETE", "job/1", "done", "job/1")
 }
 
 func TestALeaseIsServedByEveryMemberAndTakesItsKeysWithIt(t *testing.T) {

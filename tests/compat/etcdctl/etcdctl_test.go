@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,18 +20,30 @@ type etcdctl struct {
 	t       *testing.T
 	members []*cluster.Member
 	program string
+	flags   []string
 	stdin   string
 }
 
 func startCluster(t *testing.T) (*cluster.Cluster, etcdctl) {
 	t.Helper()
+	return startConfigured(t, cluster.Config{})
+}
+
+func startConfigured(t *testing.T, config cluster.Config) (*cluster.Cluster, etcdctl) {
+	t.Helper()
 	programs := clustertest.Programs(t)
-	c := clustertest.Start(t, cluster.Config{Program: programs.Quorate, Size: 3, ConfigFile: true})
+	config.Program, config.Size, config.ConfigFile = programs.Quorate, 3, true
+	c := clustertest.Start(t, config)
 	return c, etcdctl{t: t, members: c.Members, program: programs.Etcdctl}
 }
 
 func (e etcdctl) on(members ...*cluster.Member) etcdctl {
 	e.members = members
+	return e
+}
+
+func (e etcdctl) with(flags ...string) etcdctl {
+	e.flags = slices.Concat(e.flags, flags)
 	return e
 }
 
@@ -41,10 +54,16 @@ func (e etcdctl) withInput(stdin string) etcdctl {
 
 // command splits the line at spaces; there is no quoting.
 func (e etcdctl) command(ctx context.Context, line string) *exec.Cmd {
-	args := append([]string{"--endpoints", cluster.Endpoints(e.members...)}, strings.Fields(line)...)
+	args := slices.Concat([]string{"--endpoints", cluster.Endpoints(e.members...)}, e.flags, strings.Fields(line))
 	cmd := cluster.Confine(exec.CommandContext(ctx, e.program, args...))
 	cmd.Stdin = strings.NewReader(e.stdin)
 	return cmd
+}
+
+// start is for commands that run until they are interrupted.
+func (e etcdctl) start(line string) *clustertest.Process {
+	e.t.Helper()
+	return clustertest.StartProcess(e.t, e.command(context.Background(), line))
 }
 
 func (e etcdctl) try(line string) (string, error) {
