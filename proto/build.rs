@@ -28,7 +28,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
 
     tonic_prost_build::configure()
-        .build_client(false)
+        .build_transport(false)
+        .btree_map(".")
         .generate_default_stubs(true)
         .bytes(".")
         .extern_path(".mvccpb.KeyValue", "crate::KeyValue")

@@ -18,9 +18,11 @@
 
 mod api;
 mod cli;
+mod client;
 mod config;
 mod jwt;
 mod node;
+mod sockets;
 mod telemetry;
 mod tls;
 

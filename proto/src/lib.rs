@@ -5,6 +5,7 @@
 
 #![allow(clippy::large_enum_variant, reason = "generated code")]
 
+mod cluster;
 mod key_value;
 
 pub use key_value::{KeyValue, KeyValueFields};

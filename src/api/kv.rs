@@ -34,6 +34,9 @@ impl Kv for KvService {
         request: Request<pb::RangeRequest>,
     ) -> Result<Response<pb::RangeResponse>, Status> {
         let (envelope, request) = open(request)?;
+        if !request.serializable && self.0.is_learner() {
+            return Err(Error::NotForLearners.into());
+        }
         Ok(Response::new(self.0.range(&envelope, request).await?))
     }
 

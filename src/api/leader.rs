@@ -22,7 +22,7 @@ impl Member {
                 let leader = raft.borrow_and_update().leader;
                 tokio::select! {
                     biased;
-                    result = self.keep_asking(leader, envelope, request) => return result,
+                    result = self.keep_asking(leader, envelope, &request) => return result,
                     changed = raft.changed() => changed.map_err(|_| Error::Stopped)?,
                 }
             }
@@ -34,11 +34,12 @@ impl Member {
         self: &Arc<Self>,
         leader: Option<MemberId>,
         envelope: &Envelope,
-        request: Request,
+        request: &Request,
     ) -> Result<Response, Error> {
         let Some(leader) = leader else { return std::future::pending().await };
         let mut patience = self.settings.election_timeout.0;
         loop {
+            let request = request.clone();
             let attempt = if leader == self.id {
                 Ok(self.answer_as_leader(envelope, request).await)
             } else {
@@ -81,6 +82,9 @@ impl Member {
             }
             Request::TimeToLive(request) => {
                 self.time_to_live(envelope, request).await.map(Response::TimeToLive)
+            }
+            Request::Members(change) => {
+                Box::pin(self.decide_change(envelope, change)).await.map(Response::Members)
             }
         }
     }

@@ -1,8 +1,8 @@
-//! The Maintenance service: Status, Alarm and HashKV.
+//! The Maintenance service: Status, Alarm, HashKV and MoveLeader.
 
 use std::sync::Arc;
 
-use quorate_messages::{Error, Revision};
+use quorate_messages::{Error, MemberId, Revision};
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{self as pb, AlarmType, maintenance_server::Maintenance};
 use quorate_proto::quorate::command::Kind;
@@ -39,7 +39,7 @@ impl Maintenance for MaintenanceService {
             raft_term: raft.term.0,
             raft_applied_index: store.applied.0,
             errors: no_leader.into_iter().chain(alarms).collect(),
-            is_learner: cluster.members.iter().any(|m| m.id == member.id.0 && m.is_learner),
+            is_learner: member.is_learner(),
             storage_version: ETCD_VERSION.to_owned(),
             downgrade_info: Some(pb::DowngradeInfo::default()),
         }))
@@ -62,6 +62,15 @@ impl Maintenance for MaintenanceService {
             _ => return Err(Error::InvalidAlarm.into()),
         };
         Ok(Response::new(pb::AlarmResponse { header: self.0.header(self.0.revision()), alarms }))
+    }
+
+    async fn move_leader(
+        &self,
+        request: Request<pb::MoveLeaderRequest>,
+    ) -> Result<Response<pb::MoveLeaderResponse>, Status> {
+        let (envelope, request) = open(request)?;
+        self.0.move_leader(&envelope, MemberId(request.target_id)).await?;
+        Ok(Response::new(pb::MoveLeaderResponse::default()))
     }
 
     async fn hash_kv(

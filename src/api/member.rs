@@ -1,6 +1,7 @@
 //! The API's handle on the actors: how a request writes, and how it reads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::Recipient;
 use prost::Message;
@@ -8,6 +9,7 @@ use quorate_messages::access::Access;
 use quorate_messages::apply::{AwaitCompaction, Outcome, StoreStatus};
 use quorate_messages::consensus::{Confirmed, Propose, RaftStatus, ReadBarrier, Waiter};
 use quorate_messages::lease::LeaseRequest;
+use quorate_messages::membership::Steering;
 use quorate_messages::peer::ForwardCall;
 use quorate_messages::watch::StreamMessage;
 use quorate_messages::{
@@ -17,10 +19,12 @@ use quorate_mvcc_store::{Failure, Reader, Snapshot};
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType, ResponseHeader};
 use quorate_proto::quorate::{Cluster, Command, Publish, command::Kind};
+use quorate_transport::Credentials;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 use super::Gatekeepers;
+use super::cluster::Promotions;
 use crate::config::Settings;
 
 /// Writes in flight may take this much memory. Past it they are refused.
@@ -29,10 +33,13 @@ const WRITES_BYTES_MAX: usize = 128 << 20;
 const WRITE_OVERHEAD_BYTES: usize = 4 << 10;
 /// Each reader holds one of the database's reader slots.
 const READERS_MAX: usize = 64;
+/// How long requests in flight get to finish once the member is stopping.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Links {
     pub propose: Recipient<Propose>,
     pub barrier: Recipient<ReadBarrier>,
+    pub steering: Recipient<Steering>,
     pub forward: Recipient<ForwardCall>,
     pub lessor: Recipient<LeaseRequest>,
     pub watch_hub: Recipient<StreamMessage>,
@@ -59,7 +66,9 @@ pub enum Phase {
 pub struct Member {
     pub id: MemberId,
     pub cluster_id: ClusterId,
+    pub birth: u64,
     pub settings: Settings,
+    pub promotions: Promotions,
     pub links: Links,
     /// Connections, and work that outlives its call. A member that is stopping waits for them.
     pub tasks: TaskTracker,
@@ -70,8 +79,7 @@ pub struct Member {
 
 impl Member {
     pub fn new(
-        id: MemberId,
-        cluster_id: ClusterId,
+        Credentials { cluster_id, member_id: id, birth }: Credentials,
         settings: Settings,
         links: Links,
         cores: usize,
@@ -79,7 +87,9 @@ impl Member {
         Self {
             id,
             cluster_id,
+            birth,
             settings,
+            promotions: Promotions::new(&links.metrics),
             links,
             tasks: TaskTracker::new(),
             phase: watch::Sender::new(Phase::Joining),
@@ -91,8 +101,8 @@ impl Member {
 
     /// Announces this member. Once that is applied, so is all that was committed before its start.
     pub async fn join(self: Arc<Self>, client_urls: Vec<String>) {
-        let publish =
-            Publish { member_id: self.id.0, name: self.settings.name.clone(), client_urls };
+        let (member_id, name, birth) = (self.id.0, self.settings.name.clone(), self.birth);
+        let publish = Publish { member_id, name, client_urls, birth };
         while let Err(error) =
             self.propose(&self.own_envelope(), Kind::Publish(publish.clone())).await
         {
@@ -101,6 +111,15 @@ impl Member {
         }
         self.enter(Phase::Serving);
         tracing::info!("ready to serve client requests");
+    }
+
+    /// Takes no new request, and lets those in flight finish.
+    pub async fn drain(&self) {
+        self.enter(Phase::Stopping);
+        self.tasks.close();
+        if tokio::time::timeout(DRAIN_TIMEOUT, self.tasks.wait()).await.is_err() {
+            tracing::warn!(connections = self.tasks.len(), "cut off unfinished clients");
+        }
     }
 
     pub fn phase(&self) -> Phase {
@@ -127,6 +146,10 @@ impl Member {
 
     pub fn cluster(&self) -> Arc<Cluster> {
         self.links.cluster.borrow().clone()
+    }
+
+    pub fn is_learner(&self) -> bool {
+        self.links.cluster.borrow().member(self.id.0).is_some_and(|member| member.is_learner)
     }
 
     pub fn revision(&self) -> Revision {

@@ -56,7 +56,12 @@ async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
-    let node = Node::start(config)?;
+    let node = tokio::select! {
+        node = tokio::task::spawn_blocking(|| Node::start(config)) => node??,
+        // Start-up may wait for others for a long time, and can be cut short anywhere.
+        _ = terminate.recv() => std::process::exit(0),
+        _ = interrupt.recv() => std::process::exit(0),
+    };
     let signal = loop {
         tokio::select! {
             fault = node.failed() => {

@@ -61,4 +61,22 @@ impl Config {
         }
         Ok(())
     }
+
+    pub(super) fn check_bootstrap(&mut self) -> Result<(), String> {
+        let s = &self.settings;
+        if s.discovery_token.is_some() == s.discovery_endpoints.is_empty() {
+            return Err("discovery-token and discovery-endpoints must be set together".into());
+        }
+        let ways = [
+            !s.initial_cluster.0.is_empty(),
+            s.discovery_srv.is_some(),
+            s.discovery_token.is_some(),
+        ];
+        if ways.into_iter().filter(|chosen| *chosen).count() > 1 {
+            return Err("multiple discovery or bootstrap flags are set; choose one of \
+                        initial-cluster, discovery-srv and discovery-token"
+                .into());
+        }
+        s.discovery_client().map(drop)
+    }
 }

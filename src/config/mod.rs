@@ -1,6 +1,7 @@
 //! Settings, from flags, `ETCD_*` variables or a YAML file, with etcd's precedence.
 
 mod checks;
+mod client;
 mod flags;
 mod security;
 mod settings;
@@ -18,10 +19,11 @@ use std::time::Duration;
 use flags::Flags;
 use settings::Setting;
 
+pub use client::ClientSettings;
 pub use security::{JwtSettings, Side, TlsSettings, TlsVersion, TokenKind};
 pub use settings::{Settings, help};
 pub use url::{Address, Url};
-pub use values::{ClusterState, LogFormat};
+pub use values::{ClusterState, InitialCluster, LogFormat, Secret};
 
 /// Settings that cannot be used. It names the setting, where it was given, and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -102,7 +104,9 @@ impl Config {
                 config.set(&origin, setting, &value)?;
             }
         }
-        config.check().and_then(|()| config.check_security()).map_err(ConfigError)?;
+        for check in [Self::check, Self::check_bootstrap, Self::check_security] {
+            check(&mut config).map_err(ConfigError)?;
+        }
         Ok(config)
     }
 
@@ -144,6 +148,15 @@ impl Config {
 impl Settings {
     pub fn data_dir(&self) -> PathBuf {
         self.data_dir.clone().unwrap_or_else(|| format!("{}.etcd", self.name).into())
+    }
+
+    /// `--initial-cluster`, or else this member alone.
+    pub fn listed_cluster(&self) -> InitialCluster {
+        if self.initial_cluster.0.is_empty() {
+            InitialCluster([(self.name.clone(), self.initial_advertise_peer_urls.clone())].into())
+        } else {
+            self.initial_cluster.clone()
+        }
     }
 
     /// How long a request waits for the cluster: five seconds for queues and disks, and time for

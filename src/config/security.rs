@@ -20,7 +20,7 @@ impl fmt::Display for Side {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TlsSettings {
     /// A certificate and its key.
     pub pair: Option<[PathBuf; 2]>,
@@ -47,7 +47,7 @@ impl TlsSettings {
     }
 }
 
-fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<[PathBuf; 2]> {
+pub(super) fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<[PathBuf; 2]> {
     Some([cert.clone()?, key.clone()?])
 }
 

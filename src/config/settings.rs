@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use super::Url;
 use super::security::{TlsVersion, TokenKind};
-use super::values::{ClusterState, InitialCluster, Kind, LogFormat, LogLevel, Milliseconds, Value};
+use super::values::{
+    ClusterState, InitialCluster, Kind, LogFormat, LogLevel, Milliseconds, Secret, Value,
+};
 
 pub struct Setting {
     pub name: &'static str,
-    /// In a file: the name, or a section and a key within it, joined by a dot.
+    /// In a file: the name, or sections and a key within them, joined by dots.
     pub key: &'static str,
     pub default: &'static str,
     pub help: &'static str,
@@ -18,7 +20,7 @@ pub struct Setting {
 }
 
 macro_rules! settings {
-    ($($(#[doc = $help:literal])+ $name:literal $(in $section:ident as $key:literal)? => $field:ident: $type:ty = $default:literal;)+) => {
+    ($($(#[doc = $help:literal])+ $name:literal $(at $key:literal)? => $field:ident: $type:ty = $default:literal;)+) => {
         #[derive(Clone, Debug)]
         pub struct Settings {
             $($(#[doc = $help])+ pub $field: $type,)+
@@ -32,7 +34,7 @@ macro_rules! settings {
 
         pub const SETTINGS: &[Setting] = &[$(Setting {
             name: $name,
-            key: [$(concat!(stringify!($section), "-transport-security.", $key),)? $name][0],
+            key: [$($key,)? $name][0],
             default: $default,
             help: concat!($($help),+),
             kind: <$type as Value>::KIND,
@@ -64,10 +66,49 @@ settings! {
     /// The founding members, as NAME=PEER_URL,... Read at the first start only. Unset: this member
     /// alone.
     "initial-cluster" => initial_cluster: InitialCluster = "";
-    /// "new" or "existing". Read at the first start only, which needs "new".
+    /// "new" founds a cluster, and "existing" joins one. Read at the first start only.
     "initial-cluster-state" => initial_cluster_state: ClusterState = "new";
     /// Goes into the cluster's and the members' ids, so that two clusters cannot mix.
     "initial-cluster-token" => initial_cluster_token: String = "etcd-cluster";
+    /// Refuses a change of membership that would leave the cluster without a working quorum.
+    "strict-reconfig-check" => strict_reconfig_check: bool = "true";
+    /// How many learners the cluster may have. The leader's value counts.
+    "max-learners" => max_learners: usize = "1";
+    /// While this member leads, it promotes each learner that has caught up.
+    "auto-promote-learners" => auto_promote_learners: bool = "false";
+    /// Removes every other member at start, to recover from a quorum that is lost for good.
+    "force-new-cluster" => force_new_cluster: bool = "false";
+
+    /// The domain whose SRV records list the initial cluster.
+    "discovery-srv" => discovery_srv: Option<String> = "";
+    /// A suffix to the SRV service's name, for several clusters in one domain.
+    "discovery-srv-name" => discovery_srv_name: Option<String> = "";
+    /// Under which name the founders meet on the discovery cluster. It is also the cluster token.
+    "discovery-token" at "discovery-config.token" => discovery_token: Option<String> = "";
+    /// The discovery cluster's client addresses.
+    "discovery-endpoints" at "discovery-config.client.endpoints" => discovery_endpoints: Vec<String> = "";
+    /// How long a connection to it may take to open.
+    "discovery-dial-timeout" at "discovery-config.client.dial-timeout" => discovery_dial_timeout: Duration = "2s";
+    /// How long a request to it may take.
+    "discovery-request-timeout" at "discovery-config.client.request-timeout" => discovery_request_timeout: Duration = "5s";
+    /// How long it may be silent before it is pinged.
+    "discovery-keepalive-time" at "discovery-config.client.keepalive-time" => discovery_keepalive_time: Duration = "2s";
+    /// How long it has to answer a ping.
+    "discovery-keepalive-timeout" at "discovery-config.client.keepalive-timeout" => discovery_keepalive_timeout: Duration = "6s";
+    /// An endpoint without a scheme is reached without TLS, unless a certificate or CA is given.
+    "discovery-insecure-transport" at "discovery-config.client.secure.insecure-transport" => discovery_insecure_transport: bool = "true";
+    /// Accepts any certificate from the discovery cluster.
+    "discovery-insecure-skip-tls-verify" at "discovery-config.client.secure.insecure-skip-tls-verify" => discovery_insecure_skip_tls_verify: bool = "false";
+    /// The certificate to show to it.
+    "discovery-cert" at "discovery-config.client.secure.cert" => discovery_cert: Option<PathBuf> = "";
+    /// Its private key.
+    "discovery-key" at "discovery-config.client.secure.key" => discovery_key: Option<PathBuf> = "";
+    /// The CAs of the discovery cluster's certificates.
+    "discovery-cacert" at "discovery-config.client.secure.cacert" => discovery_cacert: Option<PathBuf> = "";
+    /// The user to log in as there: NAME, or NAME:PASSWORD.
+    "discovery-user" at "discovery-config.client.auth.username" => discovery_user: Option<Secret> = "";
+    /// That user's password.
+    "discovery-password" at "discovery-config.client.auth.password" => discovery_password: Option<Secret> = "";
 
     /// Milliseconds between a leader's heartbeats.
     "heartbeat-interval" => heartbeat_interval: Milliseconds = "100";
@@ -103,48 +144,48 @@ settings! {
     "grpc-keepalive-min-time" => grpc_keepalive_min_time: Option<Duration> = "";
 
     /// The certificate for clients, with any chain after it.
-    "cert-file" in client as "cert-file" => cert_file: Option<PathBuf> = "";
+    "cert-file" at "client-transport-security.cert-file" => cert_file: Option<PathBuf> = "";
     /// Its private key.
-    "key-file" in client as "key-file" => key_file: Option<PathBuf> = "";
+    "key-file" at "client-transport-security.key-file" => key_file: Option<PathBuf> = "";
     /// The CAs of clients' certificates. With it, every client must show one.
-    "trusted-ca-file" in client as "trusted-ca-file" => trusted_ca_file: Option<PathBuf> = "";
+    "trusted-ca-file" at "client-transport-security.trusted-ca-file" => trusted_ca_file: Option<PathBuf> = "";
     /// Every client must show a certificate, and its common name is the client's user.
-    "client-cert-auth" in client as "client-cert-auth" => client_cert_auth: bool = "false";
+    "client-cert-auth" at "client-transport-security.client-cert-auth" => client_cert_auth: bool = "false";
     /// Revoked client certificates, in PEM or DER.
     "client-crl-file" => client_crl_file: Option<PathBuf> = "";
     /// A client's certificate must have one of these common names.
-    "client-cert-allowed-cn" in client as "allowed-cn" => client_cert_allowed_cn: Vec<String> = "";
+    "client-cert-allowed-cn" at "client-transport-security.allowed-cn" => client_cert_allowed_cn: Vec<String> = "";
     /// A client's certificate must be valid for one of these hosts.
-    "client-cert-allowed-hostname" in client as "allowed-hostname" => client_cert_allowed_hostname: Vec<String> = "";
+    "client-cert-allowed-hostname" at "client-transport-security.allowed-hostname" => client_cert_allowed_hostname: Vec<String> = "";
     /// Makes a self-signed certificate for clients, if none is given.
-    "auto-tls" in client as "auto-tls" => auto_tls: bool = "false";
+    "auto-tls" at "client-transport-security.auto-tls" => auto_tls: bool = "false";
     /// Has no effect: a member never dials its own client port.
-    "client-cert-file" in client as "client-cert-file" => client_cert_file: Option<PathBuf> = "";
+    "client-cert-file" at "client-transport-security.client-cert-file" => client_cert_file: Option<PathBuf> = "";
     /// Has no effect, for the same reason.
-    "client-key-file" in client as "client-key-file" => client_key_file: Option<PathBuf> = "";
+    "client-key-file" at "client-transport-security.client-key-file" => client_key_file: Option<PathBuf> = "";
 
     /// The certificate for peers, with any chain after it.
-    "peer-cert-file" in peer as "cert-file" => peer_cert_file: Option<PathBuf> = "";
+    "peer-cert-file" at "peer-transport-security.cert-file" => peer_cert_file: Option<PathBuf> = "";
     /// Its private key.
-    "peer-key-file" in peer as "key-file" => peer_key_file: Option<PathBuf> = "";
+    "peer-key-file" at "peer-transport-security.key-file" => peer_key_file: Option<PathBuf> = "";
     /// The certificate that this member dials peers with. Unset: --peer-cert-file.
-    "peer-client-cert-file" in peer as "client-cert-file" => peer_client_cert_file: Option<PathBuf> = "";
+    "peer-client-cert-file" at "peer-transport-security.client-cert-file" => peer_client_cert_file: Option<PathBuf> = "";
     /// Its private key.
-    "peer-client-key-file" in peer as "client-key-file" => peer_client_key_file: Option<PathBuf> = "";
+    "peer-client-key-file" at "peer-transport-security.client-key-file" => peer_client_key_file: Option<PathBuf> = "";
     /// The CAs of peers' certificates. With it, every peer must show one.
-    "peer-trusted-ca-file" in peer as "trusted-ca-file" => peer_trusted_ca_file: Option<PathBuf> = "";
+    "peer-trusted-ca-file" at "peer-transport-security.trusted-ca-file" => peer_trusted_ca_file: Option<PathBuf> = "";
     /// Every peer must show a certificate.
-    "peer-client-cert-auth" in peer as "client-cert-auth" => peer_client_cert_auth: bool = "false";
+    "peer-client-cert-auth" at "peer-transport-security.client-cert-auth" => peer_client_cert_auth: bool = "false";
     /// Revoked peer certificates, in PEM or DER.
     "peer-crl-file" => peer_crl_file: Option<PathBuf> = "";
     /// A peer's certificate must have one of these common names.
-    "peer-cert-allowed-cn" in peer as "allowed-cn" => peer_cert_allowed_cn: Vec<String> = "";
+    "peer-cert-allowed-cn" at "peer-transport-security.allowed-cn" => peer_cert_allowed_cn: Vec<String> = "";
     /// A peer's certificate must be valid for one of these hosts.
-    "peer-cert-allowed-hostname" in peer as "allowed-hostname" => peer_cert_allowed_hostname: Vec<String> = "";
+    "peer-cert-allowed-hostname" at "peer-transport-security.allowed-hostname" => peer_cert_allowed_hostname: Vec<String> = "";
     /// Lets a peer connect from an address that its certificate does not name.
-    "peer-skip-client-san-verification" in peer as "skip-client-san-verification" => peer_skip_client_san_verification: bool = "false";
+    "peer-skip-client-san-verification" at "peer-transport-security.skip-client-san-verification" => peer_skip_client_san_verification: bool = "false";
     /// Makes a self-signed certificate for peers, if none is given, and accepts any of theirs.
-    "peer-auto-tls" in peer as "auto-tls" => peer_auto_tls: bool = "false";
+    "peer-auto-tls" at "peer-transport-security.auto-tls" => peer_auto_tls: bool = "false";
 
     /// For how many years a self-signed certificate is valid.
     "self-signed-cert-validity" => self_signed_cert_validity: u32 = "1";
@@ -190,7 +231,10 @@ pub fn find_key(key: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.key == key)
 }
 
-pub const SECTIONS: [&str; 2] = ["client-transport-security", "peer-transport-security"];
+/// The keys of a file that hold other keys. Some come more than once.
+pub fn sections() -> impl Iterator<Item = &'static str> {
+    SETTINGS.iter().flat_map(|s| s.key.match_indices('.').map(|(dot, _)| &s.key[..dot]))
+}
 
 /// What a file's unknown key was meant to be, if it is only misspelt or in the wrong place.
 pub fn key_meant(key: &str) -> Option<&'static str> {
@@ -199,7 +243,7 @@ pub fn key_meant(key: &str) -> Option<&'static str> {
     let by_spelling = SETTINGS
         .iter()
         .map(|s| s.key)
-        .chain(SECTIONS)
+        .chain(sections())
         .map(|known| (known, key.clone(), known.to_owned()));
     let by_flag = SETTINGS.iter().map(|s| (s.key, leaf(&key), s.name.to_owned()));
     let by_leaf = SETTINGS.iter().map(|s| (s.key, leaf(&key), leaf(s.key)));

@@ -1,7 +1,9 @@
 //! The kinds of value that settings take, each read from text in one way for every source.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
@@ -27,6 +29,22 @@ pub trait Value: Sized {
 impl Value for String {
     fn parse(text: &str) -> Result<Self, String> {
         Ok(text.to_owned())
+    }
+}
+
+/// Text that is never shown.
+#[derive(Clone)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+impl Value for Secret {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
     }
 }
 
@@ -151,10 +169,24 @@ impl Value for LogFormat {
 #[derive(Clone, Debug, Default)]
 pub struct InitialCluster(pub BTreeMap<String, Vec<Url>>);
 
+impl InitialCluster {
+    pub fn urls_but(&self, own_name: &str) -> impl Iterator<Item = &Url> {
+        self.0.iter().filter(move |(name, _)| *name != own_name).flat_map(|(_, urls)| urls)
+    }
+}
+
 impl Value for InitialCluster {
     const KIND: Kind = Kind::List;
 
     fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl FromStr for InitialCluster {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
         let mut cluster = Self::default();
         for item in Vec::<String>::parse(text)? {
             let member = item.split_once('=').filter(|(name, _)| !name.is_empty());

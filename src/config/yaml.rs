@@ -1,4 +1,4 @@
-//! The configuration file: a mapping from settings' keys to their values, with two sections.
+//! The configuration file: a mapping from settings' keys to their values, some in sections.
 
 use std::fmt;
 
@@ -66,7 +66,7 @@ impl<'de> Visitor<'de> for Section {
         let mut entries = Vec::new();
         while let Some(name) = map.next_key::<Spanned<String>>()? {
             let (line, key) = (name.referenced.line(), format!("{}{}", self.0, name.value));
-            if settings::SECTIONS.contains(&key.as_str()) {
+            if settings::sections().any(|section| section == key) {
                 entries.extend(map.next_value_seed(Self(key + "."))?);
                 continue;
             }

@@ -13,9 +13,9 @@ use hyper_util::server::conn::auto;
 use quorate_messages::Halt;
 use tokio_util::io::InspectReader;
 
-use super::sockets::{Accepted, Listener};
 use super::threads::{Thread, Threads};
 use crate::api::{Api, Member, Phase, Port};
+use crate::sockets::{Accepted, Listener};
 use crate::tls::Tls;
 
 /// From accepting a connection to its first request's headers, or to the end of HTTP/2's preface.

@@ -6,8 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
 use quorate_messages::Fault;
+use quorate_transport::Credentials;
 
-use super::identity::Identity;
+use super::identity;
 use crate::config::Settings;
 
 /// In a bbolt file, at this offset.
@@ -16,8 +17,9 @@ const BBOLT_MAGIC: (u64, u32) = (16, 0xED0C_DAED);
 pub struct DataDir {
     pub wal: PathBuf,
     pub snap: PathBuf,
-    /// `None` until a cluster has been founded here.
-    pub identity: Option<Identity>,
+    /// `None` until a member has been made here.
+    pub identity: Option<Credentials>,
+    pub has_database: bool,
     /// The directories themselves are locked, so a refusal leaves not even a lock file.
     _locks: Vec<File>,
 }
@@ -44,12 +46,12 @@ impl DataDir {
                  `etcdctl make-mirror`"
             )));
         }
-        let identity = Identity::read(&wal)?;
+        let identity = identity::read(&wal)?;
         let has_database = database.try_exists().map_err(|error| io_fault(&database, error))?;
         let identity = match (identity, has_database, has_file_ending(&wal, "log")?) {
             // An identity alone is what a crash during the first start leaves.
             (_, false, false) => None,
-            (Some(identity), true, _) => Some(identity),
+            (Some(identity), ..) => Some(identity),
             (None, ..) => {
                 return Err(Fault::new(format_args!(
                     "{root} holds data, but {} has no identity file; check --wal-dir, or restore \
@@ -57,14 +59,14 @@ impl DataDir {
                     wal.display()
                 )));
             }
-            (Some(_), false, true) => {
-                return Err(Fault::new(format_args!(
-                    "{} is missing; check --data-dir, or restore the member from a backup",
-                    database.display()
-                )));
-            }
         };
-        Ok(Self { wal, snap, identity, _locks: locks })
+        Ok(Self { wal, snap, identity, has_database, _locks: locks })
+    }
+
+    pub fn make_member(&self, identity: &Credentials) -> Result<(), Fault> {
+        create(&self.wal)?;
+        create(&self.snap)?;
+        identity::write(identity, &self.wal)
     }
 }
 

@@ -4,70 +4,76 @@
 //! quorate-format 1
 //! cluster cdf818194e3a8c32
 //! member 8e9e05c52164694d
+//! birth 1f0b6c0e5d2a7743
 //! checksum 5c3a9f10
 //! ```
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::num::NonZero;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use quorate_messages::{ClusterId, Fault, MemberId};
+use quorate_transport::Credentials;
+
+use super::data_dir::io_fault;
 
 const FORMAT_VERSION: u32 = 1;
 const FILE_NAME: &str = "identity";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
-    pub cluster_id: ClusterId,
-    pub member_id: MemberId,
+pub fn newborn(cluster_id: ClusterId, member_id: MemberId) -> Credentials {
+    Credentials { cluster_id, member_id, birth: rand::random::<NonZero<u64>>().get() }
 }
 
-impl Identity {
-    pub fn read(wal_dir: &Path) -> Result<Option<Self>, Fault> {
-        let path = wal_dir.join(FILE_NAME);
-        let fault = |what: String| Fault::new(format_args!("{} {what}", path.display()));
-        let text = match fs::read(&path) {
-            Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(error) => return Err(fault(format!("cannot be read: {error}"))),
-        };
-        let field = |name: &str| text.lines().find_map(|l| l.strip_prefix(name)?.strip_prefix(' '));
+pub fn read(wal_dir: &Path) -> Result<Option<Credentials>, Fault> {
+    let path = wal_dir.join(FILE_NAME);
+    let fault = |what: String| Fault::new(format_args!("{} {what}", path.display()));
+    let found = match fs::read(&path) {
+        Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(error) => return Err(fault(format!("cannot be read: {error}"))),
+    };
+    let field = |name: &str| found.lines().find_map(|l| l.strip_prefix(name)?.strip_prefix(' '));
 
-        // A later format may change everything but this line.
-        if let Some(Ok(format)) = field("quorate-format").map(str::parse::<u32>)
-            && format > FORMAT_VERSION
-        {
-            return Err(fault(format!(
-                "is from a newer format (version {format}; this release reads {FORMAT_VERSION}); \
-                 run the release that wrote it, or a later one"
-            )));
-        }
-        let id = |name| u64::from_str_radix(field(name)?, 16).ok();
-        let identity = id("cluster").zip(id("member")).map(|(cluster, member)| Self {
-            cluster_id: ClusterId(cluster),
-            member_id: MemberId(member),
-        });
-        let intact = identity.filter(|identity| identity.text() == text);
-        let damaged = "is damaged; replace this member, or restore it from a backup";
-        intact.map(Some).ok_or_else(|| fault(damaged.to_owned()))
+    // A later format may change everything but this line.
+    if let Some(Ok(format)) = field("quorate-format").map(str::parse::<u32>)
+        && format > FORMAT_VERSION
+    {
+        return Err(fault(format!(
+            "is from a newer format (version {format}; this release reads {FORMAT_VERSION}); \
+             run the release that wrote it, or a later one"
+        )));
     }
-
-    fn text(&self) -> String {
-        let Self { cluster_id, member_id } = self;
-        let body =
-            format!("quorate-format {FORMAT_VERSION}\ncluster {cluster_id}\nmember {member_id}\n");
-        format!("{body}checksum {:08x}\n", crc32c::crc32c(body.as_bytes()))
+    let number = |name| field(name).and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0);
+    let identity = Credentials {
+        cluster_id: ClusterId(number("cluster")),
+        member_id: MemberId(number("member")),
+        birth: number("birth"),
+    };
+    if text(&identity) != found {
+        return Err(fault("is damaged; replace this member, or restore it from a backup".into()));
     }
+    Ok(Some(identity))
+}
 
-    /// Atomic and durable.
-    pub fn write(&self, wal_dir: &Path) -> io::Result<()> {
-        let (path, draft) = (wal_dir.join(FILE_NAME), wal_dir.join("identity.new"));
+fn text(Credentials { cluster_id, member_id, birth }: &Credentials) -> String {
+    let body = format!(
+        "quorate-format {FORMAT_VERSION}\ncluster {cluster_id}\nmember {member_id}\nbirth {birth:x}\n"
+    );
+    format!("{body}checksum {:08x}\n", crc32c::crc32c(body.as_bytes()))
+}
+
+/// Atomic and durable.
+pub fn write(identity: &Credentials, wal_dir: &Path) -> Result<(), Fault> {
+    let (path, draft) = (wal_dir.join(FILE_NAME), wal_dir.join("identity.new"));
+    let replace = || {
         let mut options = OpenOptions::new();
         let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        file.write_all(self.text().as_bytes())?;
+        file.write_all(text(identity).as_bytes())?;
         file.sync_all()?;
-        fs::rename(draft, path)?;
+        fs::rename(&draft, &path)?;
         File::open(wal_dir)?.sync_all()
-    }
+    };
+    replace().map_err(|error| io_fault(&path, error))
 }

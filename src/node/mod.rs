@@ -5,7 +5,6 @@ mod clients;
 mod data_dir;
 mod identity;
 mod peers;
-mod sockets;
 mod threads;
 mod wiring;
 
@@ -21,13 +20,13 @@ use crate::Config;
 use crate::api::{Gatekeepers, Member, Phase, Port};
 use crate::config::{Settings, TokenKind};
 use crate::jwt::Jwt;
+use crate::sockets::Listener;
 use crate::tls::Sides;
 use data_dir::DataDir;
-use sockets::Listener;
+use peers::Dialer;
 use threads::Threads;
 
-/// How long requests in flight get to finish once the member is stopping.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) use bootstrap::member_id;
 
 /// Why a member could not start, or had to stop. It says what to do about it.
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +47,8 @@ pub struct Node {
 }
 
 impl Node {
-    /// Opens the data directory, or founds a cluster in it, and starts to listen.
+    /// Opens the data directory and starts to listen. With an empty one it first founds or joins a
+    /// cluster, and blocks for as long as discovery or fetching the data takes.
     pub fn start(config: Config) -> Result<Self, NodeError> {
         Self::try_start(config).map_err(NodeError)
     }
@@ -66,7 +66,12 @@ impl Node {
         let client_urls: Vec<_> = client_listeners.iter().map(Listener::url).collect();
         let metrics = Metrics::default();
         let (tls, gatekeepers) = (Sides::load(&settings, &metrics)?, gatekeepers(&settings)?);
-        let storage = bootstrap::open_or_found(&data_dir, &settings)?;
+        let (halt, threads) = (Halt::default(), Threads::start()?);
+        let network = Arc::new(Dialer::new(tls.peer.clone(), &settings));
+        let dialer = network.clone();
+        let (storage, data_dir, settings) = threads.state.finish(async move {
+            Ok((bootstrap::prepare(&data_dir, &settings, &*dialer).await?, data_dir, settings))
+        })?;
         tracing::info!(
             name = settings.name,
             member = %storage.identity.member_id,
@@ -81,18 +86,17 @@ impl Node {
             [] => client_urls.clone(),
             urls => urls.iter().map(ToString::to_string).collect(),
         };
-        let (halt, threads) = (Halt::default(), Threads::start()?);
-        let actors = wiring::start(
-            settings,
-            storage,
-            gatekeepers,
-            tls.peer.clone(),
-            metrics,
-            &threads,
-            &halt,
-        )?;
+        let actors =
+            wiring::start(settings, storage, gatekeepers, network, metrics, &threads, &halt)?;
         let member = actors.member;
-        peers::listen(peer_listeners, &tls.peer, actors.mesh, &threads.consensus, &halt);
+        let (peer_tls, seceding) = (tls.peer.clone(), member.clone());
+        threads.consensus.spawn(async move {
+            // The old cluster's leader must not reach this member before it has been removed.
+            if seceding.settings.force_new_cluster {
+                seceding.reached(Phase::Serving).await;
+            }
+            peers::listen(peer_listeners, &peer_tls, actors.mesh, &seceding.links.halt);
+        });
         let listeners = [
             (Port::Client, client_listeners),
             (Port::Http, http_listeners),
@@ -100,6 +104,8 @@ impl Node {
         ];
         clients::listen(listeners, &tls.client, &member, &threads, &halt);
         threads.consensus.spawn(member.clone().join(advertised));
+        threads.state.spawn(member.clone().leave_when_removed());
+        threads.api[0].spawn(member.clone().promote_learners());
         threads.state.spawn(member.clone().warn_of_open_peer_port());
         threads.state.spawn(tls.clone().reload_now_and_then());
 
@@ -146,11 +152,7 @@ impl Node {
                 tracing::warn!("no other member took over the leadership");
             }
 
-            self.member.enter(Phase::Stopping);
-            self.member.tasks.close();
-            if tokio::time::timeout(DRAIN_TIMEOUT, self.member.tasks.wait()).await.is_err() {
-                tracing::warn!(connections = self.member.tasks.len(), "cut off unfinished clients");
-            }
+            self.member.drain().await;
 
             for actor in &self.closers {
                 let (reply, closed) = Reply::channel();

@@ -2,6 +2,7 @@
 //! apart, and is then upgraded to the transport's frames.
 
 use std::convert::Infallible;
+use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +16,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use quorate_messages::Halt;
 use quorate_transport::{Accepted, Connection, Network};
 
-use super::sockets::{self, Listener};
-use super::threads::Thread;
-use crate::config::Url;
+use crate::config::{Settings, Url};
+use crate::sockets::{self, Listener};
 use crate::tls::Tls;
 
 const PATH: &str = "/quorate/peer";
@@ -25,16 +25,10 @@ const PROTOCOL: HeaderValue = HeaderValue::from_static("quorate-peer");
 const UPGRADE_OPTION: HeaderValue = HeaderValue::from_static("upgrade");
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn listen(
-    listeners: Vec<Listener>,
-    tls: &Arc<Tls>,
-    mesh: Recipient<Accepted>,
-    thread: &Thread,
-    halt: &Halt,
-) {
+pub fn listen(listeners: Vec<Listener>, tls: &Arc<Tls>, mesh: Recipient<Accepted>, halt: &Halt) {
     for listener in listeners {
         let (tls, mesh, halt) = (listener.tls.then(|| tls.clone()), mesh.clone(), halt.clone());
-        thread.spawn(async move {
+        tokio::spawn(async move {
             let serve = |accepted| drop(tokio::spawn(serve(accepted, tls.clone(), mesh.clone())));
             halt.raise(listener.accept_each(serve).await);
         });
@@ -78,43 +72,59 @@ fn answer(request: Request<Incoming>, mesh: Recipient<Accepted>) -> Response<Str
     response
 }
 
-pub struct Dialer(pub Arc<Tls>);
+pub struct Dialer {
+    tls: Arc<Tls>,
+    /// What every peer's certificate must be valid for, if not its own host.
+    domain: Option<String>,
+}
+
+impl Dialer {
+    /// Where any public CA is trusted, a forged SRV record could name a host with a good
+    /// certificate of its own. So peers must then show one for the discovery domain.
+    pub fn new(tls: Arc<Tls>, settings: &Settings) -> Self {
+        let domain = settings.discovery_srv.clone();
+        Self { tls, domain: domain.filter(|_| settings.peer_trusted_ca_file.is_none()) }
+    }
+}
 
 impl Network for Dialer {
     fn connect<'a>(&'a self, peer_url: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>> {
         Box::pin(async move {
             let url = Url::new(peer_url).map_err(io::Error::other)?;
-            let mut socket = sockets::dial_peer(&url).await?;
+            let mut socket = sockets::dial(&url).await?;
             if url.tls {
-                socket = self.0.connect(socket, url.host()).await?;
+                socket =
+                    self.tls.connect(socket, self.domain.as_deref().unwrap_or(url.host())).await?;
             }
-            // hyper says only that the connection failed. Its source says that a peer refused our certificate.
-            upgrade(socket).await.map_err(|error| {
-                io::Error::other(error.source().map_or(error.to_string(), ToString::to_string))
-            })
+            upgrade(socket).await
         })
     }
 }
 
-async fn upgrade(
-    connection: Box<dyn Connection>,
-) -> Result<Box<dyn Connection>, Box<dyn std::error::Error + Send + Sync>> {
-    let (mut sender, driver) =
-        hyper::client::conn::http1::handshake(TokioIo::new(connection)).await?;
+async fn upgrade(connection: Box<dyn Connection>) -> io::Result<Box<dyn Connection>> {
+    // hyper says only that the connection failed. Its source says why.
+    let cause = |error: hyper::Error| {
+        io::Error::other(error.source().map_or(error.to_string(), ToString::to_string))
+    };
+    let handshake = hyper::client::conn::http1::handshake(TokioIo::new(connection));
+    let (mut sender, driver) = handshake.await.map_err(cause)?;
     let _driver = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(driver.with_upgrades()));
     let request = Request::get(PATH)
         .header(HOST, "peer")
         .header(CONNECTION, UPGRADE_OPTION)
         .header(UPGRADE, PROTOCOL)
-        .body(String::new())?;
-    let response = sender.send_request(request).await?;
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        let status = response.status();
-        return Err(format!(
-            "it answers {status}, so it is not a Quorate member's peer port; \
-             etcd and Quorate members cannot share a cluster"
-        )
-        .into());
+        .body(String::new())
+        .map_err(io::Error::other)?;
+    let response = sender.send_request(request).await.map_err(cause)?;
+    match response.status() {
+        StatusCode::SWITCHING_PROTOCOLS => {
+            Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(cause)?)))
+        }
+        StatusCode::NOT_FOUND => Err(io::Error::new(
+            io::ErrorKind::Unsupported,
+            "this is not a Quorate member's peer port. If it is etcd's: Quorate does not speak \
+             etcd's peer protocol, so a cluster moves over by `quorate snapshot restore`",
+        )),
+        status => Err(io::Error::other(format!("it answers {status}"))),
     }
-    Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await?)))
 }

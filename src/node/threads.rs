@@ -71,6 +71,16 @@ impl Thread {
         self.system.arbiter().spawn(task);
     }
 
+    /// Runs a task here, and blocks the calling thread until it ends.
+    pub fn finish<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T, Fault>> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        self.spawn(async move { drop(sender.send(task.await)) });
+        receiver.recv().map_err(|_| Fault::new("a task ended unexpectedly"))?
+    }
+
     /// Builds an actor on this thread, and runs it there.
     pub fn run<A: Actor<Context = Context<A>>>(
         &self,

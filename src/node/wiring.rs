@@ -10,16 +10,14 @@ use quorate_messages::consensus::{Close, HandOver};
 use quorate_messages::{Clock, Fault, Halt, Metrics, SystemClock};
 use quorate_mvcc_store::{self as store, Flusher, Hasher, MvccStore, StoreSnapshots};
 use quorate_raft_node::{self as raft, LogWriter, RaftNode};
-use quorate_transport::{self as transport, Accepted, Mesh};
+use quorate_transport::{self as transport, Accepted, Mesh, Network};
 use quorate_watch_hub::{self as hub, WatchHub};
 use tokio::sync::watch;
 
 use super::bootstrap::Storage;
-use super::peers::Dialer;
 use super::threads::{self, Threads, mailbox};
 use crate::api::{self, Gatekeepers, LeaderDesk, Member};
 use crate::config::Settings;
-use crate::tls::Tls;
 
 pub struct Actors {
     pub member: Arc<Member>,
@@ -33,7 +31,7 @@ pub fn start(
     settings: Settings,
     storage: Storage,
     gatekeepers: Gatekeepers,
-    peer_tls: Arc<Tls>,
+    network: Arc<dyn Network>,
     metrics: Metrics,
     threads: &Threads,
     halt: &Halt,
@@ -118,23 +116,23 @@ pub fn start(
     threads.state.run(watch_hub_box, || actor);
 
     let site = transport::Site {
-        id: identity.member_id,
-        cluster_id: identity.cluster_id,
-        network: Arc::new(Dialer(peer_tls)),
+        credentials: identity,
+        cluster: cluster_status_rx.clone(),
+        raft: raft_status_rx.clone(),
+        network,
         snapshots: Arc::new(StoreSnapshots { reader: reader.clone(), files }),
         clock: clock.clone(),
         seed: rand::random(),
     };
     let outputs =
         transport::Outputs { raft_node: raft_node.clone().recipient(), api: desk.recipient() };
-    let (mesh_metrics, mesh_halt) = (metrics.clone(), halt.clone());
-    threads
-        .consensus
-        .run(mesh_box, move || Mesh::new(site, &cluster, outputs, &mesh_metrics, &mesh_halt));
+    let actor = Mesh::new(site, mesh.clone(), outputs, &metrics, halt);
+    threads.consensus.run(mesh_box, || actor);
 
     let links = api::Links {
         propose: raft_node.clone().recipient(),
         barrier: raft_node.clone().recipient(),
+        steering: raft_node.clone().recipient(),
         forward: mesh.clone().recipient(),
         lessor: lessor.recipient(),
         watch_hub: watch_hub.recipient(),
@@ -149,8 +147,7 @@ pub fn start(
         metrics,
         halt: halt.clone(),
     };
-    let (id, cluster_id) = (identity.member_id, identity.cluster_id);
-    let member = Arc::new(Member::new(id, cluster_id, settings, links, threads::cores()));
+    let member = Arc::new(Member::new(identity, settings, links, threads::cores()));
     let actor = LeaderDesk::new(member.clone(), halt);
     threads.api[0].run(desk_box, || actor);
 

@@ -46,11 +46,7 @@ pub struct Sides {
 impl Sides {
     pub fn load(settings: &Settings, metrics: &Metrics) -> Result<Self, Fault> {
         let protocol = Arc::new(Protocol::new(settings).map_err(Fault::new)?);
-        let expiry = metrics.gauges(
-            "quorate_tls_certificate_expiry_timestamp_seconds",
-            "When the first of the certificates in service from a file expires.",
-            &["file"],
-        );
+        let expiry = expiry_gauges(metrics);
         let load =
             |side| Tls::load(side, settings, protocol.clone(), expiry.clone()).map_err(Fault::new);
         Ok(Self { client: load(Side::Client)?, peer: load(Side::Peer)? })
@@ -67,6 +63,14 @@ impl Sides {
             self.reload().await;
         }
     }
+}
+
+fn expiry_gauges(metrics: &Metrics) -> IntGaugeVec {
+    metrics.gauges(
+        "quorate_tls_certificate_expiry_timestamp_seconds",
+        "When the first of the certificates in service from a file expires.",
+        &["file"],
+    )
 }
 
 pub struct Tls {
@@ -100,6 +104,21 @@ impl Tls {
         if settings.auto {
             settings.pair = Some(auto::self_signed(side, all)?);
         }
+        Self::with_files(side, settings, protocol, expiry)
+    }
+
+    /// For dialling another server's client port.
+    pub fn for_dialling(settings: TlsSettings) -> Result<Arc<Self>, String> {
+        let protocol = Arc::new(Protocol::new(&Settings::default())?);
+        Self::with_files(Side::Client, settings, protocol, expiry_gauges(&Metrics::default()))
+    }
+
+    fn with_files(
+        side: Side,
+        settings: TlsSettings,
+        protocol: Arc<Protocol>,
+        expiry: IntGaugeVec,
+    ) -> Result<Arc<Self>, String> {
         let parts = Parts::load(&settings)?;
         let mut tls = Self { side, settings, protocol, expiry, state: Mutex::default() };
         let configs = tls.configs(&parts).map_err(|error| format!("cannot set up TLS: {error}"))?;
@@ -134,10 +153,14 @@ impl Tls {
             .with_protocol_versions(versions)?
             .dangerous()
             .with_custom_certificate_verifier(verifier);
-        configs.client = Some(Arc::new(match parts.client_pair() {
+        let mut client = match parts.client_pair() {
             Some(pair) => client.with_client_cert_resolver(resolver(pair)),
             None => client.with_no_client_auth(),
-        }));
+        };
+        if self.side == Side::Client {
+            client.alpn_protocols = vec![b"h2".into()];
+        }
+        configs.client = Some(Arc::new(client));
         Ok(configs)
     }
 

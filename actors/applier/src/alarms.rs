@@ -24,7 +24,11 @@ pub fn check(alarms: &[AlarmMember], command: &Kind) -> Result<(), Error> {
     let raised = |kind| alarms.iter().any(|alarm| alarm.alarm() == kind);
     let touches_data = !matches!(
         command,
-        Kind::Alarm(_) | Kind::Auth(_) | Kind::Publish(_) | Kind::LeaseCheckpoints(_)
+        Kind::Alarm(_)
+            | Kind::Auth(_)
+            | Kind::Publish(_)
+            | Kind::Members(_)
+            | Kind::LeaseCheckpoints(_)
     );
     if raised(AlarmType::Corrupt) && touches_data {
         Err(Error::Corrupt)

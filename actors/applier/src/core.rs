@@ -9,9 +9,9 @@ use quorate_messages::apply::{Action, Committed, CommittedEntry, Outcome, Run, S
 use quorate_messages::auth::{AuthRequest, AuthSettled};
 use quorate_messages::snapshot::StagedSnapshot;
 use quorate_messages::{Envelope, Fault, LogIndex, Revision, Time};
-use quorate_proto::quorate::{Cluster, Command, EntryHeader, Publish, command::Kind};
+use quorate_proto::quorate::{Cluster, Command, EntryHeader, command::Kind};
 
-use crate::alarms;
+use crate::{alarms, members};
 
 pub enum Effect {
     Store(Run),
@@ -147,10 +147,13 @@ impl Core {
             Kind::Alarm(request) => self.record(|cluster| {
                 Outcome::Alarms(alarms::change(&mut cluster.alarms, request).into_iter().collect())
             }),
-            Kind::Publish(Publish { member_id, name, client_urls }) => self.record(|cluster| {
-                if let Some(member) = cluster.members.iter_mut().find(|m| m.id == member_id) {
-                    (member.name, member.client_ur_ls) = (name, client_urls);
-                }
+            Kind::Publish(publish) => self.record(|cluster| {
+                members::publish(cluster, publish);
+                Outcome::Nothing
+            }),
+            Kind::Members(change) if change.kind.is_none() => return Err(unreadable()),
+            Kind::Members(change) => self.record(|cluster| {
+                members::change(cluster, change);
                 Outcome::Nothing
             }),
         };

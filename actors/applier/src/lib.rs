@@ -7,6 +7,7 @@
 
 mod alarms;
 mod core;
+mod members;
 mod shell;
 
 pub use crate::core::{Core, Effect};

@@ -193,6 +193,8 @@ impl Access {
                 self.root(caller)
             }
             Kind::Compact(_) | Kind::Alarm(_) => self.root(caller),
+            // Raft has acted on it by now, so the leader asked for root before it proposed.
+            Kind::Members(_) => Ok(()),
             Kind::Auth(_) | Kind::LeaseExpire(_) | Kind::LeaseCheckpoints(_) | Kind::Publish(_) => {
                 permit(*caller == Caller::Internal)
             }

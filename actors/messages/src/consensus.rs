@@ -53,6 +53,11 @@ pub enum PeerEvent {
         to: MemberId,
         delivered: bool,
     },
+    /// A member without a database has begun to fetch one that ends at `index`.
+    SnapshotFetched {
+        by: MemberId,
+        index: LogIndex,
+    },
     SnapshotReceived {
         from: MemberId,
         term: Term,

@@ -77,6 +77,20 @@ errors! {
     VerifyOnlyKey => Unknown, "auth: token signing attempted with verify-only key";
     AuthNotEnabled => FailedPrecondition, "etcdserver: authentication is not enabled";
 
+    PeerUrlExists => FailedPrecondition, "etcdserver: Peer URLs already exists";
+    BadMemberUrls => InvalidArgument, "etcdserver: given member URLs are invalid";
+    MemberNotFound => NotFound, "etcdserver: member not found";
+    NotEnoughStarted => FailedPrecondition,
+        "etcdserver: re-configuration failed due to not enough started members";
+    Unhealthy => Unavailable, "etcdserver: unhealthy cluster";
+    NotALearner => FailedPrecondition, "etcdserver: can only promote a learner member";
+    LearnerNotReady => FailedPrecondition,
+        "etcdserver: can only promote a learner member which is in sync with leader";
+    TooManyLearners => FailedPrecondition, "etcdserver: too many learner members in cluster";
+    NotForLearners => FailedPrecondition, "etcdserver: rpc not supported for learner";
+    BadTransferee => FailedPrecondition, "etcdserver: bad leader transferee";
+    TransferTimeout => Unknown, "etcdserver: request timed out, leader transfer took too long";
+
     NoLeader => Unavailable, "etcdserver: no leader";
     NotLeader => FailedPrecondition, "etcdserver: not leader";
     LeaderChanged => Unavailable, "etcdserver: leader changed";

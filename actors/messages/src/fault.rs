@@ -38,27 +38,35 @@ impl Halt {
     }
 
     pub fn lifeline(&self, actor: &'static str) -> Lifeline {
-        Lifeline { halt: self.clone(), actor }
+        Lifeline { halt: Some(self.clone()), actor }
     }
 }
 
 /// Held by an actor. A panic kills only the actor that it strikes; dropping this stops the rest.
 pub struct Lifeline {
-    halt: Halt,
+    halt: Option<Halt>,
     actor: &'static str,
 }
 
 impl Lifeline {
     /// Stops the member, and the actor before it handles another message.
     pub fn fail(&self, fault: Fault, ctx: &mut impl actix::ActorContext) {
-        self.halt.raise(fault);
+        self.halt.iter().for_each(|halt| halt.raise(fault.clone()));
+        ctx.stop();
+    }
+
+    /// Stops the actor alone, because its work is done.
+    pub fn retire(&mut self, ctx: &mut impl actix::ActorContext) {
+        self.halt = None;
         ctx.stop();
     }
 }
 
 impl Drop for Lifeline {
     fn drop(&mut self) {
-        self.halt.raise(Fault::new(format_args!("the {} stopped unexpectedly", self.actor)));
+        if let Some(halt) = &self.halt {
+            halt.raise(Fault::new(format_args!("the {} stopped unexpectedly", self.actor)));
+        }
     }
 }
 

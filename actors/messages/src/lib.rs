@@ -1,9 +1,9 @@
 //! Every message that passes between Quorate's actors, and the types inside them.
 //!
 //! Actors know each other only through this crate. Each module holds what one actor receives:
-//! [`consensus`] for the raft node, [`apply`] for the applier and the store, [`auth`] for the auth store, [`lease`] for the
-//! lessor, [`watch`] for the watch hub and [`peer`] for the transport. Whatever is done for a
-//! client carries that client's [`Envelope`].
+//! [`consensus`] and [`membership`] for the raft node, [`apply`] for the applier and the store,
+//! [`auth`] for the auth store, [`lease`] for the lessor, [`watch`] for the watch hub and [`peer`]
+//! for the transport. Whatever is done for a client carries that client's [`Envelope`].
 
 /// Declares types as actix messages. All are one-way: an answer comes through a [`Reply`].
 #[macro_export]
@@ -20,6 +20,7 @@ pub mod apply;
 pub mod auth;
 pub mod consensus;
 pub mod lease;
+pub mod membership;
 pub mod peer;
 pub mod snapshot;
 pub mod watch;

@@ -14,6 +14,8 @@ pub trait Snapshots: Send + Sync {
 }
 
 pub trait SnapshotExport: Send {
+    fn index(&self) -> LogIndex;
+
     fn next_part(&mut self) -> Result<SnapshotPart, Fault>;
 }
 

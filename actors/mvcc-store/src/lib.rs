@@ -28,7 +28,7 @@ pub use crate::core::{Core, Effects, Recovered};
 pub use database::{Database, DatabaseFiles, LmdbFiles};
 pub use read::{KvHash, RangeChunk};
 pub use shell::{MvccStore, Outputs};
-pub use transfer::{StoreSnapshots, create};
+pub use transfer::{StoreSnapshots, create, import};
 pub use view::{Reader, Snapshot};
 pub use workers::{FlushJob, Flusher, HashJob, Hasher};
 

@@ -7,7 +7,7 @@ use prost::Message;
 use quorate_messages::snapshot::{
     Install, SnapshotExport, SnapshotImport, Snapshots, StagedSnapshot,
 };
-use quorate_messages::{Fault, Term};
+use quorate_messages::{Fault, LogIndex, Term};
 use quorate_proto::quorate::{Cluster, Progress, SnapshotPart, SnapshotRow};
 
 use crate::database::{Database, DatabaseFiles, Mutation, Table};
@@ -55,9 +55,13 @@ impl Snapshots for StoreSnapshots {
     }
 
     fn import(&self) -> Result<Box<dyn SnapshotImport>, Fault> {
-        let (database, staged) = self.files.stage()?;
-        Ok(Box::new(Import { database, staged, rows: Vec::new(), bytes: 0 }))
+        import(&*self.files)
     }
+}
+
+pub fn import(files: &dyn DatabaseFiles) -> Result<Box<dyn SnapshotImport>, Fault> {
+    let (database, staged) = files.stage()?;
+    Ok(Box::new(Import { database, staged, rows: Vec::new(), bytes: 0 }))
 }
 
 struct Export {
@@ -67,6 +71,10 @@ struct Export {
 }
 
 impl SnapshotExport for Export {
+    fn index(&self) -> LogIndex {
+        self.snapshot.applied()
+    }
+
     fn next_part(&mut self) -> Result<SnapshotPart, Fault> {
         let (mut rows, mut bytes) = (Vec::new(), 0);
         while let Some(&table) = Table::ALL.get(self.table) {

@@ -9,6 +9,7 @@ pub mod log;
 mod core;
 mod entries;
 mod logger;
+mod secession;
 mod shell;
 
 pub use crate::core::{Config, Core, Effect};

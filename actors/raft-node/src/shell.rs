@@ -10,6 +10,7 @@ use quorate_messages::consensus::{
     Close, HandOver, PeerEvent, Propose, RaftStatus, ReadBarrier, StoreProgress,
 };
 use quorate_messages::lease::Leading;
+use quorate_messages::membership::Steering;
 use quorate_messages::peer::ToPeer;
 use quorate_messages::{Clock, Halt, Lifeline, LogIndex, MemberId, Metrics, one_way};
 use tokio::sync::watch;
@@ -168,5 +169,6 @@ inputs! {
     Persisted => |node, persisted| node.core.persisted(persisted.0);
     StoreProgress => |node, progress| node.core.store_progress(progress);
     HandOver => |node, hand_over| node.core.hand_over(hand_over.0, node.clock.now());
+    Steering => |node, steering| node.core.steer(steering, node.clock.now());
     Close => |node, close| node.core.close(close.0);
 }

@@ -5,55 +5,87 @@ use std::sync::Arc;
 use actix::Addr;
 use quorate_messages::consensus::PeerEvent;
 use quorate_messages::peer::LeaderCall;
-use quorate_messages::{ClusterId, Envelope, Error, MemberId, Reply, Term};
-use quorate_proto::quorate::{Call, Hello, PeerBatch, peer_message::Kind};
+use quorate_messages::{Envelope, Error, LogIndex, MemberId, Reply, Term};
+use quorate_proto::quorate::{
+    Call, Hello, PeerBatch, Roster, Verdict, hello::Purpose, peer_message::Kind,
+};
 use tokio::sync::Semaphore;
 
-use crate::mesh::{Shared, Transports};
+use crate::handshake::Line;
+use crate::mesh::{Arrived, Shared};
 use crate::shell::{ForPeer, Transport};
-use crate::wire::{self, FrameReader, PROTOCOL_VERSION, WireError};
-use crate::{Connection, Site, calls, snapshot};
+use crate::wire::{self, WireError};
+use crate::{Connection, admission, calls, snapshot};
 
 /// Reading pauses while the raft node has this much from one peer in its mailbox.
 const UNHANDLED_BYTES_MAX: usize = 16 << 20;
 /// Calls wait for raft's messages, so too many are refused rather than left to block the stream.
 const CALLS_IN_FLIGHT_MAX: usize = 65_536;
 
-pub async fn serve(shared: Arc<Shared>, transports: Transports, connection: Box<dyn Connection>) {
-    match converse(&shared, &transports, connection).await {
+pub async fn serve(shared: Arc<Shared>, connection: Box<dyn Connection>) {
+    match converse(&shared, connection).await {
         Ok(()) | Err(WireError::Closed | WireError::Io(_)) => {}
         Err(error) => tracing::warn!(%error, "ended a connection to the peer port"),
     }
 }
 
-async fn converse(
-    shared: &Shared,
-    transports: &Transports,
-    mut connection: Box<dyn Connection>,
-) -> Result<(), WireError> {
-    let mut frames = FrameReader::default();
-    let hello = frames.read::<Hello>(&mut connection, wire::HANDSHAKE_BYTES_MAX);
-    let (hello, _) = tokio::time::timeout(wire::HANDSHAKE_TIMEOUT, hello).await??;
-    let from = MemberId(hello.from);
-    let admitted = check(&shared.site, &hello).and_then(|()| {
-        transports.get(&from).ok_or_else(|| format!("{from} is not a member of this cluster"))
-    });
-
-    if let Some(term) = hello.snapshot_term {
-        let busy = |_| "another snapshot is being received".to_owned();
-        let slot = admitted.and_then(|_| shared.snapshot_slot.try_acquire().map_err(busy));
-        let _slot = wire::write_verdict(&mut connection, slot).await?;
-        return snapshot::receive(shared, connection, from, Term(term)).await;
+async fn converse(shared: &Shared, connection: Box<dyn Connection>) -> Result<(), WireError> {
+    let (mut line, hello) = Line::accept(connection).await?;
+    let (site, from) = (&shared.site, MemberId(hello.from));
+    let cluster = site.cluster.borrow().clone();
+    let verdict = admission::judge(&site.credentials, &cluster, &hello);
+    match hello.purpose {
+        _ if !verdict.refusal.is_empty() => line.pronounce(verdict).await,
+        None => take_messages(shared, line, hello, verdict).await,
+        Some(Purpose::GiveSnapshot(term)) => {
+            snapshot::receive(shared, line, verdict, from, Term(term)).await
+        }
+        Some(Purpose::FetchSnapshot(index)) => {
+            snapshot::provide(shared, line, verdict, from, LogIndex(index)).await
+        }
+        Some(Purpose::Inquire(_)) => {
+            line.pronounce(verdict).await?;
+            let leader = site.raft.borrow().leader.unwrap_or_default().0;
+            let (cluster_id, cluster) = (site.credentials.cluster_id.0, Some((*cluster).clone()));
+            wire::write(&mut line.connection, &Roster { cluster_id, leader, cluster }).await?;
+            Ok(())
+        }
     }
-    let transport = wire::write_verdict(&mut connection, admitted).await?;
-    transport.do_send(ForPeer::Seen);
+}
 
+async fn take_messages(
+    shared: &Shared,
+    mut line: Line,
+    hello: Hello,
+    verdict: Verdict,
+) -> Result<(), WireError> {
+    let from = MemberId(hello.from);
+    let Ok(Some(seat)) = shared.mesh.send(Arrived { id: from, urls: hello.peer_urls }).await else {
+        let refusal = "too many unknown members are connected".to_owned();
+        return line.pronounce(Verdict { refusal, ..verdict }).await;
+    };
+    line.pronounce(verdict).await?;
+
+    let mut cluster = shared.site.cluster.clone();
+    tokio::select! {
+        biased;
+        _ = cluster.wait_for(|cluster| cluster.disowns(from.0, hello.birth)) => Ok(()),
+        () = seat.withdrawn.cancelled() => Ok(()),
+        result = relay(shared, line, from, &seat.transport) => result,
+    }
+}
+
+async fn relay(
+    shared: &Shared,
+    mut line: Line,
+    from: MemberId,
+    transport: &Addr<Transport>,
+) -> Result<(), WireError> {
     let received_bytes = shared.received_bytes.with_label_values(&[from.to_string()]);
     let unhandled = Arc::new(Semaphore::new(UNHANDLED_BYTES_MAX));
     let call_slots = Arc::new(Semaphore::new(CALLS_IN_FLIGHT_MAX));
     loop {
-        let (batch, size) =
-            frames.read::<PeerBatch>(&mut connection, wire::FRAME_BYTES_MAX).await?;
+        let (batch, size) = line.read::<PeerBatch>().await?;
         received_bytes.inc_by(size as u64);
         let mut messages = Vec::with_capacity(batch.messages.len());
         for kind in batch.messages.into_iter().filter_map(|message| message.kind) {
@@ -68,28 +100,6 @@ async fn converse(
             let permit = unhandled.clone().acquire_many_owned(share).await.ok();
             shared.outputs.raft_node.do_send(PeerEvent::Received { from, messages, permit });
         }
-    }
-}
-
-fn check(site: &Site, hello: &Hello) -> Result<(), String> {
-    let (from, to) = (MemberId(hello.from), MemberId(hello.to));
-    if hello.protocol_version != PROTOCOL_VERSION {
-        Err(format!(
-            "member {from} speaks peer protocol {}, and member {} speaks {PROTOCOL_VERSION}",
-            hello.protocol_version, site.id
-        ))
-    } else if hello.cluster_id != site.cluster_id.0 {
-        Err(format!(
-            "cluster ID mismatch: member {from} belongs to cluster {}, and member {} to {}; \
-             founding members need the same --initial-cluster and --initial-cluster-token",
-            ClusterId(hello.cluster_id),
-            site.id,
-            site.cluster_id
-        ))
-    } else if to != site.id {
-        Err(format!("the peer URL of member {to} leads to member {}", site.id))
-    } else {
-        Ok(())
     }
 }
 

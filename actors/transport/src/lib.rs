@@ -1,11 +1,13 @@
 //! A transport owns one peer's stream, its queue and its backoff.
 //!
-//! The [`Mesh`] starts one for each peer and routes to them. They receive raft's messages and the
+//! The [`Mesh`] keeps one for each peer and routes to them. They receive raft's messages and the
 //! API's calls for the leader; what peers send goes to the raft node, and calls to the API. Each
 //! member dials every other and sends only on the connection that it dialled. A snapshot travels on
 //! a connection of its own, so that heartbeats never wait behind it.
 
+mod admission;
 mod calls;
+mod handshake;
 mod inbound;
 mod link;
 mod mesh;
@@ -14,6 +16,9 @@ mod shell;
 mod snapshot;
 mod wire;
 
+pub use handshake::{Credentials, inquire};
 pub use link::{Link, LinkEffect};
 pub use mesh::{Accepted, Mesh, Outputs, Site};
 pub use network::{Connection, Network};
+pub use snapshot::{TransferError, fetch};
+pub use wire::WireError;

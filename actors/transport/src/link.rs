@@ -9,7 +9,7 @@ use quorate_proto::quorate::{PeerBatch, PeerMessage, peer_message::Kind};
 /// Past this, messages are dropped. Raft sends again whatever still matters.
 const QUEUE_BYTES_MAX: usize = 64 << 20;
 /// Room beyond that for small messages, so that entries never crowd out heartbeats.
-const RESERVE_BYTES: usize = QUEUE_BYTES_MAX + (1 << 20);
+const RESERVE_BYTES: usize = 1 << 20;
 const SMALL_BYTES: usize = 256;
 const BATCH_BYTES: usize = 1 << 20;
 const BACKOFF_MIN: Duration = Duration::from_millis(25);

@@ -1,24 +1,35 @@
-//! Starts a transport for each peer, and routes messages and connections to them.
+//! Keeps a transport for each peer, and routes messages and connections to them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::prelude::*;
 use prometheus::IntCounterVec;
-use quorate_messages::consensus::PeerEvent;
+use quorate_messages::consensus::{PeerEvent, RaftStatus};
 use quorate_messages::peer::{ForwardCall, LeaderCall, ToPeer};
 use quorate_messages::snapshot::Snapshots;
-use quorate_messages::{Clock, ClusterId, Error, Halt, Lifeline, MemberId, Metrics, one_way};
+use quorate_messages::{Clock, Error, Halt, Lifeline, MemberId, Metrics, one_way};
 use quorate_proto::quorate::Cluster;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
 
+use crate::admission::Strangers;
 use crate::shell::{ForPeer, Transport};
-use crate::{Connection, Network, inbound};
+use crate::{Connection, Credentials, Network, WireError, inbound};
+
+/// A removed member keeps its transport for one or two of these, so that it learns of its removal
+/// and can answer the client that asked for it.
+const LINGER: Duration = Duration::from_secs(1);
+/// How many peers there may be beyond the member list.
+const GUESTS_MAX: usize = 256;
+const SNAPSHOTS_PROVIDED_MAX: usize = 4;
 
 /// Who this member is, and what it runs on.
 pub struct Site {
-    pub id: MemberId,
-    pub cluster_id: ClusterId,
+    pub credentials: Credentials,
+    pub cluster: watch::Receiver<Arc<Cluster>>,
+    pub raft: watch::Receiver<RaftStatus>,
     pub network: Arc<dyn Network>,
     pub snapshots: Arc<dyn Snapshots>,
     pub clock: Arc<dyn Clock>,
@@ -34,40 +45,68 @@ pub struct Outputs {
 /// A connection that a peer, or a stranger, has dialled.
 pub struct Accepted(pub Box<dyn Connection>);
 
-one_way!(Accepted);
+/// A peer has been let in. The answer is held for as long as its connection lasts.
+#[derive(Message)]
+#[rtype(result = "Option<Arc<Seat>>")]
+pub(crate) struct Arrived {
+    pub id: MemberId,
+    pub urls: Vec<String>,
+}
+
+pub(crate) struct Dialled {
+    pub peer: MemberId,
+    pub url: String,
+    pub failure: Option<WireError>,
+}
+
+one_way!(Accepted, Dialled);
 
 pub(crate) struct Shared {
     pub site: Site,
+    pub mesh: Addr<Mesh>,
     pub outputs: Outputs,
     pub halt: Halt,
-    /// One snapshot is received at a time, which bounds the disk and memory that they take.
-    pub snapshot_slot: Semaphore,
+    /// These bound the disk and the memory that snapshots take.
+    pub receiving_slot: Semaphore,
+    pub providing_slots: Semaphore,
     pub sent_bytes: IntCounterVec,
     pub received_bytes: IntCounterVec,
 }
 
-pub(crate) type Transports = Arc<BTreeMap<MemberId, Addr<Transport>>>;
+pub(crate) struct Seat {
+    pub transport: Addr<Transport>,
+    pub withdrawn: CancellationToken,
+}
+
+struct Peer {
+    seat: Arc<Seat>,
+    /// As the member list has them.
+    urls: Vec<String>,
+    lingering: bool,
+}
 
 pub struct Mesh {
     shared: Arc<Shared>,
-    transports: Transports,
-    _lifeline: Lifeline,
+    peers: BTreeMap<MemberId, Peer>,
+    strangers: Strangers,
+    lifeline: Lifeline,
 }
 
 impl Mesh {
-    /// Call it on the thread where the mesh and its transports are to run.
     pub fn new(
         site: Site,
-        cluster: &Cluster,
+        address: Addr<Self>,
         outputs: Outputs,
         metrics: &Metrics,
         halt: &Halt,
     ) -> Self {
         let shared = Arc::new(Shared {
             site,
+            mesh: address,
             outputs,
             halt: halt.clone(),
-            snapshot_slot: Semaphore::new(1),
+            receiving_slot: Semaphore::new(1),
+            providing_slots: Semaphore::new(SNAPSHOTS_PROVIDED_MAX),
             sent_bytes: metrics.counters(
                 "etcd_network_peer_sent_bytes_total",
                 "Bytes sent to each peer.",
@@ -79,21 +118,65 @@ impl Mesh {
                 &["From"],
             ),
         });
-        let peers = cluster.members.iter().filter(|member| member.id != shared.site.id.0);
-        let transports = peers.map(|peer| {
-            let id = MemberId(peer.id);
-            (id, Transport::new(id, peer.peer_ur_ls.clone(), shared.clone()).start())
-        });
-        Self {
-            transports: Arc::new(transports.collect()),
-            shared,
-            _lifeline: halt.lifeline("mesh"),
+        let (peers, strangers) = Default::default();
+        Self { shared, peers, strangers, lifeline: halt.lifeline("mesh") }
+    }
+
+    fn peer(&mut self, id: MemberId, urls: &[String]) -> &mut Peer {
+        self.peers.entry(id).or_insert_with(|| {
+            let transport = Transport::new(id, urls.to_vec(), self.shared.clone()).start();
+            let seat = Arc::new(Seat { transport, withdrawn: CancellationToken::new() });
+            Peer { seat, urls: urls.to_vec(), lingering: false }
+        })
+    }
+
+    fn follow_membership(&mut self, ctx: &mut Context<Self>) {
+        let mut changes = self.shared.site.cluster.clone();
+        let cluster = changes.borrow_and_update().clone();
+        let own = self.shared.site.credentials.member_id;
+        for member in cluster.members.iter().filter(|member| member.id != own.0) {
+            let peer = self.peer(MemberId(member.id), &member.peer_ur_ls);
+            if peer.urls != member.peer_ur_ls {
+                peer.urls.clone_from(&member.peer_ur_ls);
+                peer.seat.transport.do_send(ForPeer::Moved(peer.urls.clone()));
+            }
         }
+        let changed = async move { changes.changed().await }.into_actor(self);
+        ctx.spawn(changed.map(|changed, mesh, ctx| {
+            if changed.is_ok() {
+                mesh.follow_membership(ctx);
+            }
+        }));
+    }
+
+    /// Lets go of removed members, and of unknown ones that have hung up.
+    fn prune(&mut self, ctx: &mut Context<Self>) {
+        let cluster = self.shared.site.cluster.borrow().clone();
+        let is_gone = |id: &MemberId, peer: &mut Peer| {
+            let is_connected = Arc::strong_count(&peer.seat) > 1;
+            let stays =
+                cluster.member(id.0).is_some() || (is_connected && !cluster.has_removed(id.0));
+            std::mem::replace(&mut peer.lingering, !stays) && !stays
+        };
+        for (id, peer) in self.peers.extract_if(.., is_gone) {
+            peer.seat.withdrawn.cancel();
+            peer.seat.transport.do_send(ForPeer::Retire);
+            for series in [&self.shared.sent_bytes, &self.shared.received_bytes] {
+                // A peer that never connected has no series.
+                let _ = series.remove_label_values(&[id.to_string()]);
+            }
+        }
+        ctx.run_later(LINGER, Self::prune);
     }
 }
 
 impl Actor for Mesh {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.follow_membership(ctx);
+        self.prune(ctx);
+    }
 }
 
 impl Handler<ToPeer> for Mesh {
@@ -104,8 +187,14 @@ impl Handler<ToPeer> for Mesh {
             ToPeer::Messages { to, messages } => (to, ForPeer::Messages(messages)),
             ToPeer::Snapshot { to, term } => (to, ForPeer::Snapshot(term)),
         };
-        if let Some(transport) = self.transports.get(&to) {
-            transport.do_send(message);
+        match self.peers.get(&to) {
+            Some(peer) => peer.seat.transport.do_send(message),
+            // Raft learns of a new member a moment before the applier does.
+            None if matches!(message, ForPeer::Snapshot(_)) => {
+                let failure = PeerEvent::SnapshotSent { to, delivered: false };
+                self.shared.outputs.raft_node.do_send(failure);
+            }
+            None => {}
         }
     }
 }
@@ -114,8 +203,8 @@ impl Handler<ForwardCall> for Mesh {
     type Result = ();
 
     fn handle(&mut self, ForwardCall { to, call }: ForwardCall, _: &mut Context<Self>) {
-        match self.transports.get(&to) {
-            Some(transport) => transport.do_send(ForPeer::Call(call)),
+        match self.peers.get(&to) {
+            Some(peer) => peer.seat.transport.do_send(ForPeer::Call(call)),
             None => call.reply.send(Err(Error::NotLeader)),
         }
     }
@@ -125,6 +214,32 @@ impl Handler<Accepted> for Mesh {
     type Result = ();
 
     fn handle(&mut self, Accepted(connection): Accepted, _: &mut Context<Self>) {
-        actix::spawn(inbound::serve(self.shared.clone(), self.transports.clone(), connection));
+        actix::spawn(inbound::serve(self.shared.clone(), connection));
+    }
+}
+
+impl Handler<Arrived> for Mesh {
+    type Result = Option<Arc<Seat>>;
+
+    fn handle(&mut self, Arrived { id, urls }: Arrived, _: &mut Context<Self>) -> Self::Result {
+        let room = self.shared.site.cluster.borrow().members.len() + GUESTS_MAX;
+        if self.peers.len() >= room && !self.peers.contains_key(&id) {
+            return None;
+        }
+        let seat = self.peer(id, &urls).seat.clone();
+        seat.transport.do_send(ForPeer::Seen(urls));
+        Some(seat)
+    }
+}
+
+impl Handler<Dialled> for Mesh {
+    type Result = ();
+
+    fn handle(&mut self, Dialled { peer, url, failure }: Dialled, ctx: &mut Context<Self>) {
+        let site = &self.shared.site;
+        let (own, cluster) = (site.credentials.member_id, site.cluster.borrow().clone());
+        if let Some(fault) = self.strangers.note(own, &cluster, (peer, &url), failure.as_ref()) {
+            self.lifeline.fail(fault, ctx);
+        }
     }
 }

@@ -11,5 +11,6 @@ pub trait Connection: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Connection for T {}
 
 pub trait Network: Send + Sync {
+    /// Fails with [`io::ErrorKind::Unsupported`] if some other program answers there.
     fn connect<'a>(&'a self, peer_url: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>>;
 }

@@ -11,7 +11,8 @@ use quorate_proto::quorate::{Answer, PeerBatch, peer_message::Kind};
 use tokio::io::{AsyncReadExt, WriteHalf};
 
 use crate::calls::Calls;
-use crate::mesh::Shared;
+use crate::handshake::Line;
+use crate::mesh::{Dialled, Shared};
 use crate::wire::{self, WireError};
 use crate::{Connection, Link, LinkEffect, snapshot};
 
@@ -22,14 +23,20 @@ pub enum ForPeer {
     Snapshot(Term),
     Call(LeaderCall),
     Answered(Answer),
-    /// The peer has dialled this member, so it is up.
-    Seen,
+    /// The peer has dialled this member, so it is up. It says that it is at these URLs.
+    Seen(Vec<String>),
+    /// The member list has new URLs for the peer.
+    Moved(Vec<String>),
+    Retire,
 }
 
 pub struct Transport {
     peer: MemberId,
-    /// The first is in use. A failure moves on to the next.
     urls: Vec<String>,
+    /// Where the peer says it is, beyond `urls`. It may have moved while this member was away.
+    claimed_urls: Vec<String>,
+    /// Which of all those is in use. A failure moves on to the next.
+    turn: usize,
     shared: Arc<Shared>,
     link: Link,
     calls: Calls,
@@ -42,7 +49,7 @@ pub struct Transport {
     /// A failure is logged once, not at every retry.
     last_failure: Option<String>,
     sent_bytes: IntCounter,
-    _lifeline: Lifeline,
+    lifeline: Lifeline,
 }
 
 impl Transport {
@@ -50,6 +57,8 @@ impl Transport {
         Self {
             peer,
             urls,
+            claimed_urls: Vec::new(),
+            turn: 0,
             link: Link::default(),
             calls: Calls::new(shared.site.seed),
             writer: None,
@@ -58,13 +67,14 @@ impl Transport {
             snapshot: None,
             last_failure: None,
             sent_bytes: shared.sent_bytes.with_label_values(&[peer.to_string()]),
-            _lifeline: shared.halt.lifeline("transport"),
+            lifeline: shared.halt.lifeline("transport"),
             shared,
         }
     }
 
     fn url(&self) -> String {
-        self.urls.first().cloned().unwrap_or_default()
+        let all = [&self.urls[..], &self.claimed_urls[..]].concat();
+        all.get(self.turn % all.len().max(1)).cloned().unwrap_or_default()
     }
 
     fn advance(&mut self, ctx: &mut Context<Self>) {
@@ -77,10 +87,11 @@ impl Transport {
 
     fn connect(&mut self, ctx: &mut Context<Self>) {
         let (shared, url, peer) = (self.shared.clone(), self.url(), self.peer);
-        let dial = async move { wire::dial(&shared.site, &url, peer, None).await };
-        ctx.spawn(dial.into_actor(self).map(|result, this, ctx| match result {
-            Ok(connection) => this.connected(connection, ctx),
-            Err(error) => this.failed(&error, ctx),
+        let dial = async move { (Line::dial_member(&shared.site, &url, peer, None).await, url) };
+        ctx.spawn(dial.into_actor(self).map(move |(result, url), this, ctx| {
+            let failure = result.map(|line| this.connected(line.connection, ctx)).err();
+            failure.iter().for_each(|error| this.failed(error, ctx));
+            this.shared.mesh.do_send(Dialled { peer, url, failure });
         }));
     }
 
@@ -127,9 +138,7 @@ impl Transport {
         for future in [self.writing.take(), self.watching.take()].into_iter().flatten() {
             ctx.cancel_future(future);
         }
-        if !self.urls.is_empty() {
-            self.urls.rotate_left(1);
-        }
+        self.turn += 1;
         self.shared.outputs.raft_node.do_send(PeerEvent::Unreachable(self.peer));
         ctx.run_later(self.link.failed(), |this, ctx| {
             this.link.retry();
@@ -146,15 +155,7 @@ impl Transport {
     /// Raft asks again only once it has stopped waiting for the last one.
     fn send_snapshot(&mut self, term: Term, ctx: &mut Context<Self>) {
         let (shared, url, to) = (self.shared.clone(), self.url(), self.peer);
-        let transfer = async move {
-            let result = snapshot::send(&shared, &url, to, term).await;
-            match &result {
-                Ok(bytes) => tracing::info!(peer = %to, bytes, "sent a snapshot"),
-                Err(error) => tracing::warn!(peer = %to, %error, "could not send a snapshot"),
-            }
-            let delivered = result.is_ok();
-            shared.outputs.raft_node.do_send(PeerEvent::SnapshotSent { to, delivered });
-        };
+        let transfer = async move { snapshot::give(&shared, &url, to, term).await };
         if let Some(outdated) = self.snapshot.replace(ctx.spawn(transfer.into_actor(self))) {
             ctx.cancel_future(outdated);
         }
@@ -181,7 +182,17 @@ impl Handler<ForPeer> for Transport {
                 self.enqueue(vec![call]);
             }
             ForPeer::Answered(answer) => self.calls.answered(answer),
-            ForPeer::Seen => self.link.retry(),
+            ForPeer::Seen(mut urls) => {
+                urls.retain(|url| !self.urls.contains(url));
+                self.claimed_urls = urls;
+                self.link.retry();
+            }
+            // An open connection goes on until the peer restarts at its new place.
+            ForPeer::Moved(urls) => {
+                let former = std::mem::replace(&mut self.urls, urls);
+                (self.claimed_urls, self.turn) = (former, 0);
+            }
+            ForPeer::Retire => return self.lifeline.retire(ctx),
         }
         self.advance(ctx);
     }

@@ -1,16 +1,20 @@
 //! Streams a snapshot, a part at a time. The disk work runs off the actors' thread.
+//!
+//! A leader gives one to a member that has fallen behind its log. A member without a database
+//! fetches one, from any other, before it takes part in anything.
 
 use std::time::Duration;
 
 use quorate_messages::consensus::PeerEvent;
-use quorate_messages::snapshot::StagedSnapshot;
-use quorate_messages::{Fault, MemberId, Term};
-use quorate_proto::quorate::SnapshotPart;
+use quorate_messages::snapshot::{SnapshotExport, SnapshotImport, StagedSnapshot};
+use quorate_messages::{Fault, LogIndex, MemberId, Term};
+use quorate_proto::quorate::{SnapshotPart, Verdict, hello::Purpose};
 use tokio::time::timeout;
 
-use crate::Connection;
+use crate::handshake::{self, Line};
 use crate::mesh::Shared;
-use crate::wire::{self, FrameReader, WireError};
+use crate::wire::{self, WireError};
+use crate::{Credentials, Network};
 
 /// How long either end waits for the other, whose disk may be slow.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,59 +33,120 @@ async fn off_thread<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(Fault::new)?
 }
 
-/// Returns the bytes sent, once the peer has them on its disk.
-pub async fn send(
-    shared: &Shared,
-    url: &str,
-    to: MemberId,
-    term: Term,
-) -> Result<usize, TransferError> {
-    let mut connection = wire::dial(&shared.site, url, to, Some(term)).await?;
-    // Failing to read its own database is not something that a member carries on from.
-    let fatal = |fault: &Fault| shared.halt.raise(fault.clone());
-    let mut export = shared.site.snapshots.export().inspect_err(fatal)?;
-    let mut bytes = 0;
-    loop {
-        let part;
-        let next = off_thread(move || Ok((export.next_part()?, export)));
-        (part, export) = next.await.inspect_err(fatal)?;
-        let written = timeout(STALL_TIMEOUT, wire::write(&mut connection, &part)).await;
-        bytes += written.map_err(WireError::from)?.map_err(WireError::from)?;
-        if part.last {
-            break;
-        }
-    }
-    drop(export);
-    timeout(STALL_TIMEOUT, wire::read_verdict(&mut connection))
-        .await
-        .map_err(WireError::from)??;
-    Ok(bytes)
+/// Tells the raft node how it went, once the peer has the snapshot on its disk.
+pub async fn give(shared: &Shared, url: &str, to: MemberId, term: Term) {
+    let transfer = async {
+        let purpose = Some(Purpose::GiveSnapshot(term.0));
+        let mut line = Line::dial_member(&shared.site, url, to, purpose).await?;
+        let bytes = write_parts(shared, &mut line, export(shared)?).await?;
+        let (verdict, _) = timeout(STALL_TIMEOUT, line.read()).await.map_err(WireError::from)??;
+        handshake::granted(verdict)?;
+        Ok(bytes)
+    };
+    report(shared, to, transfer.await);
 }
 
 pub async fn receive(
     shared: &Shared,
-    mut connection: Box<dyn Connection>,
+    mut line: Line,
+    verdict: Verdict,
     from: MemberId,
     term: Term,
 ) -> Result<(), WireError> {
-    let result = stage(shared, &mut connection).await.map(|snapshot| {
-        tracing::info!(peer = %from, index = snapshot.index.0, "received a snapshot");
-        shared.outputs.raft_node.do_send(PeerEvent::SnapshotReceived { from, term, snapshot });
-    });
-    let verdict = result.map_err(|error| format!("the snapshot from {from} failed: {error}"));
-    wire::write_verdict(&mut connection, verdict).await
+    let Ok(_slot) = shared.receiving_slot.try_acquire() else {
+        let refusal = "another snapshot is being received".to_owned();
+        return line.pronounce(Verdict { refusal, ..verdict }).await;
+    };
+    line.pronounce(verdict).await?;
+    let snapshots = shared.site.snapshots.clone();
+    let transfer =
+        async { read_parts(&mut line, off_thread(move || snapshots.import()).await?).await };
+    let refusal = match transfer.await {
+        Ok(snapshot) => {
+            tracing::info!(peer = %from, index = snapshot.index.0, "received a snapshot");
+            shared.outputs.raft_node.do_send(PeerEvent::SnapshotReceived { from, term, snapshot });
+            String::new()
+        }
+        Err(error) => format!("the snapshot from {from} failed: {error}"),
+    };
+    line.pronounce(Verdict { refusal, ..Verdict::default() }).await
 }
 
-async fn stage(
-    shared: &Shared,
-    connection: &mut Box<dyn Connection>,
+/// Fetches a snapshot that reaches at least `index`.
+pub async fn fetch(
+    network: &dyn Network,
+    own: &Credentials,
+    (from, url): (MemberId, &str),
+    index: LogIndex,
+    import: Box<dyn SnapshotImport>,
 ) -> Result<StagedSnapshot, TransferError> {
-    let snapshots = shared.site.snapshots.clone();
-    let mut import = off_thread(move || snapshots.import()).await?;
-    let mut frames = FrameReader::default();
+    let hello = own.hello(from, Some(Purpose::FetchSnapshot(index.0)));
+    read_parts(&mut Line::dial(network, url, &hello).await?, import).await
+}
+
+pub async fn provide(
+    shared: &Shared,
+    mut line: Line,
+    verdict: Verdict,
+    to: MemberId,
+    wanted: LogIndex,
+) -> Result<(), WireError> {
+    let is_listed = shared.site.cluster.borrow().member(to.0).is_some();
+    let offer = match (shared.providing_slots.try_acquire(), export(shared)) {
+        _ if !is_listed => Err(format!("{to} is not a member of this cluster")),
+        (Err(_), _) => Err("too many snapshots are being fetched".to_owned()),
+        (_, Err(fault)) => Err(fault.to_string()),
+        (_, Ok(export)) if export.index() < wanted => Err("this member is too far behind".into()),
+        (Ok(slot), Ok(export)) => Ok((slot, export)),
+    };
+    let (_slot, export) = match offer {
+        Ok(offer) => offer,
+        Err(refusal) => return line.pronounce(Verdict { refusal, ..verdict }).await,
+    };
+    line.pronounce(verdict).await?;
+    shared.outputs.raft_node.do_send(PeerEvent::SnapshotFetched { by: to, index: export.index() });
+    report(shared, to, write_parts(shared, &mut line, export).await);
+    Ok(())
+}
+
+/// Failing to read its own database is not something that a member carries on from.
+fn export(shared: &Shared) -> Result<Box<dyn SnapshotExport>, Fault> {
+    shared.site.snapshots.export().inspect_err(|fault| shared.halt.raise(fault.clone()))
+}
+
+fn report(shared: &Shared, to: MemberId, result: Result<usize, TransferError>) {
+    match &result {
+        Ok(bytes) => tracing::info!(peer = %to, bytes, "sent a snapshot"),
+        Err(error) => tracing::warn!(peer = %to, %error, "could not send a snapshot"),
+    }
+    shared.outputs.raft_node.do_send(PeerEvent::SnapshotSent { to, delivered: result.is_ok() });
+}
+
+async fn write_parts(
+    shared: &Shared,
+    line: &mut Line,
+    mut export: Box<dyn SnapshotExport>,
+) -> Result<usize, TransferError> {
+    let mut bytes = 0;
     loop {
-        let next = frames.read::<SnapshotPart>(connection, wire::FRAME_BYTES_MAX);
-        let (part, _) = timeout(STALL_TIMEOUT, next).await.map_err(WireError::from)??;
+        let part;
+        let next = off_thread(move || Ok((export.next_part()?, export)));
+        (part, export) = next.await.inspect_err(|fault| shared.halt.raise(fault.clone()))?;
+        let written = timeout(STALL_TIMEOUT, wire::write(&mut line.connection, &part)).await;
+        bytes += written.map_err(WireError::from)?.map_err(WireError::from)?;
+        if part.last {
+            return Ok(bytes);
+        }
+    }
+}
+
+async fn read_parts(
+    line: &mut Line,
+    mut import: Box<dyn SnapshotImport>,
+) -> Result<StagedSnapshot, TransferError> {
+    loop {
+        let next = timeout(STALL_TIMEOUT, line.read::<SnapshotPart>());
+        let (part, _) = next.await.map_err(WireError::from)??;
         let last = part.last;
         import = off_thread(move || import.add_part(part).map(|()| import)).await?;
         if last {

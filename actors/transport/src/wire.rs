@@ -1,22 +1,15 @@
-//! Frames on a peer connection, and the handshake that opens one.
+//! Frames on a peer connection.
 //!
 //! A frame is its payload's length and CRC-32C, 32 bits each and little-endian, then one protobuf
 //! message. TCP's own checksum is too weak for data that will be stored.
 
 use std::io;
-use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use prost::Message;
-use quorate_messages::{MemberId, Term};
-use quorate_proto::quorate::{Hello, Verdict};
+use quorate_proto::quorate::Verdict;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::{Connection, Site};
-
-pub const PROTOCOL_VERSION: u32 = 1;
-pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
-pub const HANDSHAKE_BYTES_MAX: usize = 4 << 10;
 /// Well above a batch that ends with the largest request that can be configured.
 pub const FRAME_BYTES_MAX: usize = 256 << 20;
 
@@ -34,8 +27,10 @@ pub enum WireError {
     Timeout(#[from] tokio::time::error::Elapsed),
     #[error("a frame {0}")]
     BadFrame(&'static str),
-    #[error("refused: {0}")]
-    Refused(String),
+    #[error("refused: {}", .0.refusal)]
+    Refused(Verdict),
+    #[error("it runs from another data directory than the one that the cluster knows")]
+    Wiped,
 }
 
 pub async fn write(
@@ -98,57 +93,23 @@ impl FrameReader {
     }
 }
 
-pub async fn read_verdict(from: &mut (impl AsyncRead + Unpin)) -> Result<(), WireError> {
-    let (Verdict { refusal }, _) = FrameReader::default().read(from, HANDSHAKE_BYTES_MAX).await?;
-    if refusal.is_empty() { Ok(()) } else { Err(WireError::Refused(refusal)) }
-}
-
-/// Tells the other end, and passes a refusal on as an error.
-pub async fn write_verdict<T>(
-    to: &mut (impl AsyncWrite + Unpin),
-    result: Result<T, String>,
-) -> Result<T, WireError> {
-    write(to, &Verdict { refusal: result.as_ref().err().cloned().unwrap_or_default() }).await?;
-    result.map_err(WireError::Refused)
-}
-
-/// Opens a connection for messages, or for a snapshot from the leader of `snapshot_term`.
-pub async fn dial(
-    site: &Site,
-    url: &str,
-    to: MemberId,
-    snapshot_term: Option<Term>,
-) -> Result<Box<dyn Connection>, WireError> {
-    let hello = Hello {
-        protocol_version: PROTOCOL_VERSION,
-        cluster_id: site.cluster_id.0,
-        from: site.id.0,
-        to: to.0,
-        snapshot_term: snapshot_term.map(|term| term.0),
-    };
-    let handshake = async {
-        let mut connection = site.network.connect(url).await?;
-        write(&mut connection, &hello).await?;
-        read_verdict(&mut connection).await?;
-        Ok(connection)
-    };
-    tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await?
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     async fn frame() -> Vec<u8> {
         let mut frame = Vec::new();
-        write(&mut frame, &Verdict { refusal: "a reason".into() }).await.unwrap();
+        write(&mut frame, &"a message".to_owned()).await.unwrap();
         frame
+    }
+
+    async fn read(mut frame: &[u8]) -> Result<String, WireError> {
+        Ok(FrameReader::default().read(&mut frame, 1000).await?.0)
     }
 
     #[tokio::test]
     async fn a_frame_arrives_as_it_was_sent() {
-        let error = read_verdict(&mut frame().await.as_slice()).await.unwrap_err();
-        assert_eq!(error.to_string(), "refused: a reason");
+        assert_eq!(read(&frame().await).await.unwrap(), "a message");
     }
 
     #[tokio::test]
@@ -156,7 +117,7 @@ mod tests {
         for bit in 0..frame().await.len() * 8 {
             let mut frame = frame().await;
             frame[bit / 8] ^= 1 << (bit % 8);
-            let result = read_verdict(&mut frame.as_slice()).await;
+            let result = read(&frame).await;
             assert!(matches!(result, Err(WireError::BadFrame(_) | WireError::Closed)), "bit {bit}");
         }
     }

@@ -13,6 +13,12 @@ use super::services::{DESCRIPTORS, Service};
 
 /// These say how a member is doing, which matters most while it has not found its cluster.
 const SERVED_WHILE_JOINING: [&str; 2] = ["/grpc.", "/etcdserverpb.Maintenance/Status"];
+/// A learner serves these alone, and of ranges only the serializable.
+const SERVED_BY_LEARNERS: [&str; 3] = [
+    "/etcdserverpb.Maintenance/Status",
+    "/etcdserverpb.Maintenance/Snapshot",
+    "/etcdserverpb.KV/Range",
+];
 /// These streams end by themselves, so they may finish while the member drains.
 const FINITE_STREAMS: [&str; 1] = ["/etcdserverpb.KV/RangeStream"];
 /// These calls have one answer, but may wait for it for ever.
@@ -23,6 +29,7 @@ pub struct Method {
     pub service: Service,
     pub need: Need,
     pub needs_cluster: bool,
+    pub needs_voter: bool,
     pub is_open_ended: bool,
     pub queues: bool,
     pub started: IntCounter,
@@ -49,6 +56,7 @@ pub fn table(services: Vec<(&str, Service)>, metrics: &Metrics) -> HashMap<Strin
                 service: service.clone(),
                 need: Need::of(name, descriptor.name()),
                 needs_cluster: !SERVED_WHILE_JOINING.iter().any(|start| path.starts_with(start)),
+                needs_voter: !path.starts_with("/grpc.") && !SERVED_BY_LEARNERS.contains(&&*path),
                 is_open_ended: descriptor.is_server_streaming()
                     && !FINITE_STREAMS.contains(&&*path),
                 queues: QUEUEING.contains(&&*path),

@@ -113,6 +113,9 @@ impl Grpc {
         envelope: Envelope,
         needs_leader: bool,
     ) -> Result<Envelope, Error> {
+        if method.needs_voter && self.member.is_learner() {
+            return Err(Error::NotForLearners);
+        }
         if needs_leader && self.member.raft().leader.is_none() {
             return Err(Error::NoLeader);
         }

@@ -35,7 +35,11 @@ impl Core {
                 let status =
                     if delivered { SnapshotStatus::Finish } else { SnapshotStatus::Failure };
                 self.raw.report_snapshot(to.0, status);
+                if !delivered {
+                    self.leadership.expected.remove(&to);
+                }
             }
+            PeerEvent::SnapshotFetched { by, index } => self.expect_member(by, index),
             PeerEvent::SnapshotReceived { from, term, snapshot } => {
                 self.receive_snapshot(from, term, snapshot);
             }

@@ -1,6 +1,6 @@
 //! Elections, and when a leader gives way: as it shuts down, and when its own disk hangs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_messages::lease::Leading;
 use quorate_messages::{Error, MemberId, Reply, Term, Time};
@@ -17,6 +17,8 @@ pub struct Leadership {
     observed: (Option<MemberId>, Term),
     election_ticks: usize,
     last_heard: BTreeMap<MemberId, Time>,
+    /// Members that are fetching a snapshot, and will not be heard from until they have it.
+    pub expected: BTreeSet<MemberId>,
     /// The latest forwarded batch of each incarnation, in the term of `forwards_term`.
     forwards: BTreeMap<(MemberId, u64), u64>,
     forwards_term: u64,
@@ -29,6 +31,12 @@ pub struct Leadership {
 impl Leadership {
     pub fn heard_from(&mut self, peer: MemberId, now: Time) {
         self.last_heard.insert(peer, now);
+        self.expected.remove(&peer);
+    }
+
+    pub fn forget(&mut self, peer: MemberId) {
+        self.last_heard.remove(&peer);
+        self.expected.remove(&peer);
     }
 
     /// False for a repeat, and for a batch that a later one overtook.
@@ -57,11 +65,15 @@ impl Core {
 
     pub(super) fn prepare_first_election(&mut self) {
         self.draw_election_timeout();
-        let raft = &mut self.raw.raft;
-        if raft.prs().is_singleton() && raft.promotable() {
+        if self.config.early_first_election {
+            self.raw.raft.election_elapsed = self.config.election_ticks.saturating_sub(2);
+        }
+        self.campaign_if_alone();
+    }
+
+    pub(super) fn campaign_if_alone(&mut self) {
+        if self.raw.raft.prs().is_singleton() && self.raw.raft.promotable() {
             self.raw.campaign().expect("a campaign is a local message");
-        } else if self.config.early_first_election {
-            raft.election_elapsed = self.config.election_ticks.saturating_sub(2);
         }
     }
 
@@ -102,6 +114,7 @@ impl Core {
         }
         self.leadership.observed = (status.leader, status.term);
         self.leadership.outrun = None;
+        self.leadership.expected.clear();
         match (status.leader, was_leader) {
             (Some(leader), _) => tracing::info!(%leader, term = status.term.0, "elected a leader"),
             (None, Some(leader)) => tracing::info!(%leader, "lost the leader"),
@@ -125,7 +138,13 @@ impl Core {
     }
 
     pub(super) fn is_in_contact(&self, peer: MemberId) -> bool {
-        self.leadership.last_heard.contains_key(&peer)
+        self.leadership.last_heard.contains_key(&peer) || self.leadership.expected.contains(&peer)
+    }
+
+    /// When the peer last spoke, if that was within an election timeout.
+    pub(super) fn answered_lately(&self, peer: MemberId, now: Time) -> Option<Time> {
+        let heard = self.leadership.last_heard.get(&peer).copied();
+        heard.filter(|heard| now - *heard < self.config.election_timeout())
     }
 
     /// The other voters, with how much of the log each has on disk.
@@ -139,14 +158,13 @@ impl Core {
     }
 
     /// Starts a transfer to the voter that is most up to date. False if none is answering.
-    fn pass_leadership_on(&mut self, now: Time) -> bool {
+    pub(super) fn pass_leadership_on(&mut self, now: Time) -> bool {
         if self.raw.raft.lead_transferee.is_some() {
             return true;
         }
-        let answering = self.followers().filter_map(|(matched, id)| {
-            let heard = *self.leadership.last_heard.get(&id)?;
-            (now - heard < self.config.election_timeout()).then_some((matched, heard, id))
-        });
+        let answering = self
+            .followers()
+            .filter_map(|(matched, id)| Some((matched, self.answered_lately(id, now)?, id)));
         let Some((_, _, heir)) = answering.max() else { return false };
         tracing::info!(to = %heir, "handing leadership over");
         self.raw.transfer_leader(heir.0);

@@ -6,6 +6,7 @@
 mod backlog;
 mod inbound;
 mod leadership;
+mod membership;
 mod persistence;
 mod proposals;
 mod reads;
@@ -33,6 +34,7 @@ use crate::entries::Entries;
 use crate::log::{LogRequest, RecoveredLog};
 use backlog::Backlog;
 use leadership::Leadership;
+pub(crate) use membership::conf_change;
 use persistence::Persistence;
 use proposals::Proposals;
 use reads::Reads;
@@ -168,9 +170,9 @@ impl Core {
 
     pub fn store_progress(&mut self, progress: StoreProgress) {
         match progress {
-            StoreProgress::Applied(index) => self.applied(index),
+            StoreProgress::Applied(index) => self.backlog.applied(index),
             StoreProgress::Flushed(index) => {
-                self.applied(index);
+                self.backlog.applied(index);
                 self.raw.mut_store().set_flushed(index);
                 self.trim();
             }
@@ -179,15 +181,6 @@ impl Core {
                 let writes = self.persistence.snapshot_installed().map(LogRequest::Write);
                 self.effects.extend(writes.map(Effect::Log));
             }
-        }
-    }
-
-    fn applied(&mut self, index: LogIndex) {
-        self.backlog.applied(index);
-        // The store has a snapshot before the log does, and raft must not hear of that.
-        let index = index.0.min(self.raw.raft.raft_log.persisted);
-        if index > self.raw.raft.raft_log.applied {
-            self.raw.advance_apply_to(index);
         }
     }
 
@@ -211,9 +204,11 @@ impl Core {
             if !self.raw.has_ready() && !self.persistence.wants_last_write() {
                 break;
             }
-            self.handle_ready();
+            self.handle_ready(now);
         }
-        while let Some(entries) = self.backlog.next_batch() {
+        while !self.persistence.is_reconfiguring()
+            && let Some(entries) = self.backlog.next_batch()
+        {
             self.effects.push(Effect::Apply(Committed::Entries(entries)));
         }
         for (to, messages) in std::mem::take(&mut self.outbox) {

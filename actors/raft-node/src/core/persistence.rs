@@ -12,6 +12,8 @@ pub struct Unsynced {
     pub ready: u64,
     pub term: Term,
     pub snapshot: Option<LogIndex>,
+    /// It commits a change of membership.
+    pub reconfigures: bool,
     pub bytes: usize,
     pub messages: Vec<Message>,
 }
@@ -57,6 +59,12 @@ impl Persistence {
     /// True from the moment raft takes a snapshot until both the database and the log have it.
     pub fn has_snapshot(&self) -> bool {
         self.unsynced.iter().any(|(_, unsynced)| unsynced.snapshot.is_some())
+    }
+
+    /// Nobody may hear that a change of membership has committed before the disk has. A crash would
+    /// otherwise leave this member waiting for the vote of one that has already left.
+    pub fn is_reconfiguring(&self) -> bool {
+        self.unsynced.iter().any(|(_, unsynced)| unsynced.reconfigures)
     }
 
     /// Returns the write if it can go to the log writer now.

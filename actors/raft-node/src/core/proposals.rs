@@ -76,6 +76,25 @@ impl Proposals {
         self.unsubmitted.insert(sequence);
     }
 
+    /// For an entry that the leader appends by other means, given its header.
+    pub fn submit_alone(
+        &mut self,
+        propose: Propose,
+        term: Term,
+        now: Time,
+        append: impl FnOnce(&Bytes) -> bool,
+    ) {
+        self.add(propose, now);
+        let sequence = self.unsubmitted.pop_last().expect("it was just added");
+        let proposal = self.by_sequence.get_mut(&sequence).expect("it was just added");
+        self.last_batch += 1;
+        let batch = self.last_batch;
+        proposal.submitted = Some(Submission { term, batch, traceable: true });
+        if !append(&proposal.entry.header) {
+            self.fail(|submission| submission.batch == batch, Error::TooManyRequests);
+        }
+    }
+
     /// Call for every committed entry, in order. Returns its waiter, if that is here.
     pub fn committed(&mut self, term: Term, header: &Bytes) -> Option<Waiter> {
         if term > self.committed_term {

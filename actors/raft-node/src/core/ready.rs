@@ -4,11 +4,11 @@ use prost::Message as _;
 use protobuf::Message as _;
 use quorate_messages::apply::{Committed, CommittedEntry};
 use quorate_messages::peer::ToPeer;
-use quorate_messages::{LogIndex, MemberId, Term, TraceContext};
+use quorate_messages::{LogIndex, MemberId, Term, Time, TraceContext};
 use quorate_proto::quorate::log_record::Kind;
 use quorate_proto::quorate::{EntryHeader, LogPoint, LogRecord, VoteState, peer_message};
 use raft::Ready;
-use raft::eraftpb::{Entry, Message, MessageType};
+use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 
 use super::persistence::Unsynced;
 use super::{Core, Effect};
@@ -16,29 +16,31 @@ use crate::entries;
 use crate::log::{LogRequest, LogWrite};
 
 impl Core {
-    pub(super) fn handle_ready(&mut self) {
+    pub(super) fn handle_ready(&mut self, now: Time) {
         let mut ready = self.raw.ready();
         let term = Term(self.raw.raft.term);
 
         let snapshot = (!ready.snapshot().is_empty()).then(|| self.start_install(&ready));
-        let write = (ready.must_sync() || self.persistence.wants_last_write())
+        let reconfigures = ready.committed_entries().iter().any(is_conf_change);
+        let write = (ready.must_sync() || reconfigures || self.persistence.wants_last_write())
             .then(|| self.log_write(&ready, snapshot));
         let bytes = ready.entries().iter().map(entries::weight).sum();
         self.raw.mut_store().append(ready.take_entries());
 
         // Nothing leaves in a term that a crash could forget. Past that, a leader replicates while
         // it syncs, and a slow disk does not keep a follower from showing that it is alive.
-        let term_is_durable = self.persistence.durable_term() == term;
+        let may_send = self.persistence.durable_term() == term
+            && !(reconfigures || self.persistence.is_reconfiguring());
         let mut messages = Vec::new();
         for message in ready.take_messages() {
-            if term_is_durable { self.send_raft(message) } else { messages.push(message) }
+            if may_send { self.send_raft(message) } else { messages.push(message) }
         }
         for message in ready.take_persisted_messages() {
             let promises_nothing = matches!(
                 message.msg_type,
                 MessageType::MsgHeartbeatResponse | MessageType::MsgReadIndex
             );
-            if term_is_durable && promises_nothing {
+            if may_send && promises_nothing {
                 self.send_raft(message);
             } else {
                 messages.push(message);
@@ -48,15 +50,24 @@ impl Core {
         for state in ready.read_states() {
             self.reads.confirmed(state, term);
         }
+        let last_committed = ready.committed_entries().last().map(|entry| entry.index);
         for entry in ready.take_committed_entries() {
-            self.commit(entry);
+            self.commit(entry, now);
         }
 
         let snapshot = snapshot.map(|point| LogIndex(point.index));
-        let unsynced = Unsynced { ready: ready.number(), term, snapshot, bytes, messages };
+        let unsynced =
+            Unsynced { ready: ready.number(), term, snapshot, reconfigures, bytes, messages };
         let write = self.persistence.add(unsynced, write);
         self.effects.extend(write.map(|write| Effect::Log(LogRequest::Write(write))));
         self.raw.advance_append_async(ready);
+        // All that raft means by applied is that it knows who votes as of that entry.
+        if let Some(index) = last_committed {
+            self.raw.advance_apply_to(index);
+        }
+        if reconfigures {
+            self.campaign_if_alone();
+        }
         self.release_persisted();
     }
 
@@ -64,7 +75,7 @@ impl Core {
         while let Some(synced) = self.persistence.next_synced() {
             self.raw.on_persist_ready(synced.ready);
             if let Some(index) = synced.snapshot {
-                self.applied(index);
+                self.raw.advance_apply_to(index.0.max(self.raw.raft.raft_log.applied));
                 self.effects.push(Effect::Log(LogRequest::Trim(index)));
             }
             for message in synced.messages {
@@ -97,15 +108,16 @@ impl Core {
         }
     }
 
-    fn commit(&mut self, entry: Entry) {
+    fn commit(&mut self, entry: Entry, now: Time) {
         // A leader's first entry has no data, and from then on it answers ReadIndex.
         if entry.data.is_empty() {
             self.reads.retry();
         }
         let (index, term) = (LogIndex(entry.index), Term(entry.term));
         let waiter = self.proposals.committed(term, &entry.context);
-        let (header, command) = (entry.context, entry.data);
-        self.backlog.push(CommittedEntry { index, term, header, command, waiter });
+        let command =
+            if is_conf_change(&entry) { self.reconfigure(&entry, now) } else { entry.data };
+        self.backlog.push(CommittedEntry { index, term, header: entry.context, command, waiter });
     }
 
     fn send_raft(&mut self, message: Message) {
@@ -117,6 +129,10 @@ impl Core {
             self.send(to, peer_message::Kind::Raft(encoded.into()));
         }
     }
+}
+
+fn is_conf_change(entry: &Entry) -> bool {
+    entry.entry_type == EntryType::EntryConfChange
 }
 
 fn sampled_trace(entry: &Entry) -> Option<TraceContext> {

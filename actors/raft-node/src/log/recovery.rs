@@ -32,12 +32,33 @@ struct Replay {
 impl Log {
     /// `applied` is the last entry in the database.
     pub fn open(
-        mut files: Box<dyn LogFiles>,
+        files: Box<dyn LogFiles>,
         applied: LogPoint,
     ) -> Result<(Self, RecoveredLog), LogError> {
+        let (mut log, replay) = Self::read(files, applied.index <= 1)?;
+        let recovered = replay.line_up(applied)?;
+        log.seal_tail()?;
+        if recovered.entries.is_empty() {
+            log.append_records([Kind::Reset(recovered.base), Kind::State(recovered.state)])?;
+        }
+        Ok((log, recovered))
+    }
+
+    /// Readies a log, or starts one, for a database that is still to come. Returns the entry that
+    /// the database must reach.
+    pub fn await_database(files: Box<dyn LogFiles>) -> Result<LogIndex, LogError> {
+        let (mut log, replay) = Self::read(files, true)?;
+        if replay.state.is_none() {
+            log.seal_tail()?;
+            log.append_records([Kind::State(VoteState::default())])?;
+        }
+        Ok(LogIndex(replay.first_index().map_or(0, |first| first.saturating_sub(1))))
+    }
+
+    fn read(mut files: Box<dyn LogFiles>, may_be_new: bool) -> Result<(Self, Replay), LogError> {
         let mut numbers = files.list().map_err(|source| io_error(&*files, 0, source))?;
         if numbers.is_empty() {
-            if applied.index > 1 {
+            if !may_be_new {
                 return Err(LogError::Mismatch(
                     "the database has data, but the log is gone".into(),
                 ));
@@ -59,20 +80,22 @@ impl Log {
             }
             log.read_segment(&mut replay, place + 1 == numbers.len())?;
         }
-        let recovered = replay.line_up(applied)?;
+        Ok((log, replay))
+    }
 
-        // The last frame may be whole and yet only in the page cache.
-        let number = log.open.number;
-        log.files
-            .truncate(number, log.offset)
-            .and_then(|()| log.files.sync(number))
-            .map_err(|source| io_error(&*log.files, number, source))?;
-        log.length = log.offset;
-        if recovered.entries.is_empty() {
-            let records = [Kind::Reset(recovered.base), Kind::State(recovered.state)];
-            log.append(&LogBatch { records: records.map(|k| LogRecord { kind: Some(k) }).into() })?;
-        }
-        Ok((log, recovered))
+    /// Cuts off what is torn. The last frame may be whole and yet only in the page cache.
+    fn seal_tail(&mut self) -> Result<(), LogError> {
+        let number = self.open.number;
+        self.length = self.offset;
+        self.files
+            .truncate(number, self.offset)
+            .and_then(|()| self.files.sync(number))
+            .map_err(|source| io_error(&*self.files, number, source))
+    }
+
+    fn append_records(&mut self, kinds: impl IntoIterator<Item = Kind>) -> Result<(), LogError> {
+        let records = kinds.into_iter().map(|kind| LogRecord { kind: Some(kind) }).collect();
+        self.append(&LogBatch { records })
     }
 
     fn read_segment(&mut self, replay: &mut Replay, last: bool) -> Result<(), LogError> {

@@ -61,7 +61,7 @@ impl Install for NoDatabase {
 impl Rig {
     pub fn new(size: usize) -> Self {
         let members = (0..size).map(|n| Member { id: id(n).0, ..Default::default() }).collect();
-        let cluster = Cluster { members, alarms: Vec::new() };
+        let cluster = Cluster { members, ..Default::default() };
         let sites = (0..size).map(|n| Self::site(&cluster, n, n as u64)).collect();
         let (isolated, wire, snapshots) = Default::default();
         Self { sites, now: Time::default(), isolated, wire, snapshots, cluster }

@@ -167,7 +167,7 @@ fn notice_silence(socket: &Socket) -> io::Result<()> {
 }
 
 /// A name is looked up at every call, so a peer may move, or not exist yet.
-pub async fn dial_peer(url: &Url) -> io::Result<Box<dyn Connection>> {
+pub async fn dial(url: &Url) -> io::Result<Box<dyn Connection>> {
     match &url.address {
         Address::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
         Address::Tcp { host, port } => {

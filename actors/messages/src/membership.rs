@@ -1,0 +1,41 @@
+//! What the leader's raft node is asked about its members, and why a member may have to leave.
+
+use quorate_proto::quorate::MemberChange;
+
+use crate::consensus::{Confirmed, Waiter};
+use crate::{Fault, LogIndex, MemberId, Reply};
+
+/// A member that does not lead answers each with `Error::NotLeader`.
+pub enum Steering {
+    /// Appended only if the membership is still as it was at `decided`, and no other change is
+    /// under way. Otherwise the answer is `Error::NotLeader`, and the change must be decided anew.
+    Change { change: MemberChange, decided: Confirmed, waiter: Waiter },
+    /// Asks how the other members are doing.
+    Survey(Reply<Vec<Standing>>),
+    /// Starts a transfer, to the voter that is most up to date if none is named.
+    PassLeadership(Option<MemberId>, Reply<()>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub id: MemberId,
+    /// How much of the leader's log it has on its disk.
+    pub matched: LogIndex,
+    pub answering: bool,
+}
+
+pub fn removed() -> Fault {
+    Fault::new("this member has been permanently removed from the cluster. Exiting.")
+}
+
+/// A member that forgot its votes and entries could elect a leader that lacks acknowledged writes.
+pub fn wiped(id: MemberId) -> Fault {
+    Fault::new(format_args!(
+        "member {id} has already been bootstrapped from another data directory, and cannot rejoin \
+         without it. Check --data-dir. If the data is lost, run `etcdctl member remove {id}` and \
+         `etcdctl member add`, and start with an empty directory and \
+         --initial-cluster-state=existing"
+    ))
+}
+
+one_way!(Steering);

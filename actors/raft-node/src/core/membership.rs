@@ -1,0 +1,106 @@
+//! Changes of membership: one at a time, each in effect from the moment it commits.
+//!
+//! The applier keeps the list of members. Raft needs only who votes, and cannot wait for the
+//! applier, so an entry carries the change twice: in raft's terms, and as a command.
+
+use prost::Message as _;
+use protobuf::Message as _;
+use quorate_messages::consensus::{Confirmed, Propose, Waiter};
+use quorate_messages::membership::{Standing, Steering};
+use quorate_messages::{Error, LogIndex, MemberId, Time};
+use quorate_proto::quorate::{Command, MemberChange, command, member_change::Kind};
+use raft::eraftpb::{ConfChange, ConfChangeType, Entry};
+
+use super::Core;
+
+pub fn conf_change(change: MemberChange) -> ConfChange {
+    let (change_type, node_id) = match &change.kind {
+        Some(Kind::Add(member)) if member.is_learner => (ConfChangeType::AddLearnerNode, member.id),
+        Some(Kind::Add(_) | Kind::Promote(_)) => (ConfChangeType::AddNode, change.member_id()),
+        Some(Kind::Remove(id)) => (ConfChangeType::RemoveNode, *id),
+        // For this id raft changes nothing, and still lets no other change overlap it.
+        Some(Kind::Update(_)) | None => (ConfChangeType::AddNode, raft::INVALID_ID),
+    };
+    let context = Command { kind: Some(command::Kind::Members(change)) }.encode_to_vec().into();
+    ConfChange { change_type, node_id, context, ..ConfChange::new() }
+}
+
+impl Core {
+    pub fn steer(&mut self, steering: Steering, now: Time) {
+        match steering {
+            Steering::Change { change, decided, waiter } => {
+                self.propose_change(change, decided, waiter, now);
+            }
+            Steering::Survey(reply) => reply.send(self.survey(now)),
+            Steering::PassLeadership(_, reply) if !self.is_leader() => {
+                reply.send(Err(Error::NotLeader));
+            }
+            Steering::PassLeadership(Some(heir), reply) => {
+                self.raw.transfer_leader(heir.0);
+                reply.send(Ok(()));
+            }
+            Steering::PassLeadership(None, reply) => {
+                reply.send(self.pass_leadership_on(now).then_some(()).ok_or(Error::Unhealthy));
+            }
+        }
+    }
+
+    fn survey(&self, now: Time) -> Result<Vec<Standing>, Error> {
+        let others = self.raw.raft.prs().iter().filter(|(id, _)| **id != self.config.id.0);
+        let standings = others.map(|(id, progress)| Standing {
+            id: MemberId(*id),
+            matched: LogIndex(progress.matched),
+            answering: self.answered_lately(MemberId(*id), now).is_some(),
+        });
+        self.is_leader().then(|| standings.collect()).ok_or(Error::NotLeader)
+    }
+
+    fn propose_change(
+        &mut self,
+        change: MemberChange,
+        decided: Confirmed,
+        waiter: Waiter,
+        now: Time,
+    ) {
+        // Raft would accept an overlapping change, and quietly turn it into an empty entry.
+        let raft = &self.raw.raft;
+        let overtaken = raft.has_pending_conf() || raft.pending_conf_index > decided.index.0;
+        let leads = self.is_leader() && raft.term == decided.term.0;
+        if overtaken || !leads || raft.lead_transferee.is_some() {
+            return waiter.reply.send(Err(Error::NotLeader));
+        }
+        let change = conf_change(change);
+        let propose = Propose { command: Default::default(), only_in: Some(decided.term), waiter };
+        self.proposals.submit_alone(propose, decided.term, now, |header| {
+            self.raw.propose_conf_change(header.to_vec(), change).is_ok()
+        });
+    }
+
+    /// Takes a committed change into effect, and returns the command that it carries.
+    pub(super) fn reconfigure(&mut self, entry: &Entry, now: Time) -> bytes::Bytes {
+        let change = ConfChange::parse_from_carllerche_bytes(&entry.data);
+        let change = change.expect("a leader appends only the changes that it made");
+        self.raw.apply_conf_change(&change).expect("a change never removes the last voter");
+        if change.change_type == ConfChangeType::RemoveNode {
+            self.leadership.forget(MemberId(change.node_id));
+        }
+        // A leader passes its office on before it is removed, but it may inherit its own removal.
+        // Raft would let it go on leading.
+        if self.is_leader() && !self.raw.raft.promotable() {
+            self.pass_leadership_on(now);
+            self.raw.raft.become_follower(self.raw.raft.term, raft::INVALID_ID);
+        }
+        change.context
+    }
+
+    /// Keeps the log from `index` on for a member that will start from there.
+    pub(super) fn expect_member(&mut self, id: MemberId, index: LogIndex) {
+        if self.is_leader()
+            && let Some(progress) = self.raw.raft.mut_prs().get_mut(id.0)
+        {
+            progress.become_probe();
+            progress.next_idx = index.0.max(progress.matched) + 1;
+            self.leadership.expected.insert(id);
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Whom a member lets in, and which of the refusals that it meets mean that it has to stop.
+//!
+//! An id that is not in the member list is let in, unless it was removed. It may have joined, and
+//! even be the leader, while this member was away.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use quorate_messages::{ClusterId, Fault, MemberId, membership};
+use quorate_proto::quorate::{Cluster, Hello, Verdict, hello::Purpose, verdict::Ground};
+
+use crate::handshake::PROTOCOL_VERSION;
+use crate::{Credentials, WireError};
+
+pub fn judge(own: &Credentials, cluster: &Cluster, hello: &Hello) -> Verdict {
+    let (id, from, to) = (own.member_id, MemberId(hello.from), MemberId(hello.to));
+    let refusal =
+        |ground: Ground, refusal, birth| Verdict { refusal, ground: ground as i32, birth };
+    // The birth vouches for the member that was dialled, so nobody else gives one.
+    if hello.protocol_version != PROTOCOL_VERSION {
+        let theirs = hello.protocol_version;
+        let text = format!(
+            "member {from} speaks peer protocol {theirs}, and member {id} speaks {PROTOCOL_VERSION}"
+        );
+        refusal(Ground::Other, text, 0)
+    } else if matches!(hello.purpose, Some(Purpose::Inquire(_))) {
+        Verdict::default()
+    } else if hello.cluster_id != own.cluster_id.0 {
+        let (theirs, ours) = (ClusterId(hello.cluster_id), own.cluster_id);
+        let text = format!(
+            "cluster ID mismatch: member {from} belongs to cluster {theirs}, and member {id} to \
+             {ours}"
+        );
+        refusal(Ground::OtherCluster, text, 0)
+    } else if to != id || from == id {
+        refusal(Ground::Other, format!("the peer URL of member {to} leads to member {id}"), 0)
+    } else if cluster.has_removed(from.0) {
+        refusal(Ground::Removed, format!("member {from} has been removed"), own.birth)
+    } else if cluster.disowns(from.0, hello.birth) {
+        refusal(Ground::Wiped, membership::wiped(from).to_string(), own.birth)
+    } else {
+        Verdict { birth: own.birth, ..Verdict::default() }
+    }
+}
+
+impl WireError {
+    /// Why the dialer can never be a member again, if the error says so.
+    pub fn expulsion(&self, id: MemberId) -> Option<Fault> {
+        let Self::Refused(verdict) = self else { return None };
+        match verdict.ground() {
+            Ground::Removed => Some(membership::removed()),
+            Ground::Wiped => Some(membership::wiped(id)),
+            Ground::Other | Ground::OtherCluster => None,
+        }
+    }
+
+    pub fn is_from_another_program(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::Unsupported)
+    }
+}
+
+/// The peers that have turned out to belong to other clusters.
+#[derive(Default)]
+pub struct Strangers(BTreeMap<MemberId, String>);
+
+impl Strangers {
+    /// Notes how dialling a peer went, and returns why this member has to stop, if it does.
+    pub fn note(
+        &mut self,
+        own: MemberId,
+        cluster: &Cluster,
+        (peer, url): (MemberId, &str),
+        failure: Option<&WireError>,
+    ) -> Option<Fault> {
+        let Some(failure) = failure else { return self.0.remove(&peer).and(None) };
+        if let Some(fault) = failure.expulsion(own) {
+            return Some(fault);
+        }
+        // Once a cluster has worked, a stranger at a peer's address is only a peer that is down.
+        if !cluster.births.is_empty() {
+            return None;
+        }
+        let advice = "and empty this member's data directory, which holds no writes";
+        match failure {
+            WireError::Refused(verdict) if verdict.ground() == Ground::OtherCluster => {
+                self.0.insert(peer, verdict.refusal.clone());
+                let voters = cluster.voters().count();
+                (voters.saturating_sub(self.0.len()) <= voters / 2).then(|| {
+                    Fault::new(format_args!(
+                        "{}. Founders need the same --initial-cluster and --initial-cluster-token, \
+                         and a later member needs `etcdctl member add` and \
+                         --initial-cluster-state=existing. Correct the flags, {advice}",
+                        verdict.refusal
+                    ))
+                })
+            }
+            _ if failure.is_from_another_program() => Some(Fault::new(format_args!(
+                "{url}: {failure}. Correct --initial-cluster, {advice}"
+            ))),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_proto::etcdserverpb::Member;
+
+    use super::*;
+
+    fn credentials(cluster: u64, member: u64, birth: u64) -> Credentials {
+        Credentials { cluster_id: ClusterId(cluster), member_id: MemberId(member), birth }
+    }
+
+    fn cluster(births: &[(u64, u64)]) -> Cluster {
+        let members = (1..=3).map(|id| Member { id, ..Default::default() }).collect();
+        let births = births.iter().copied().collect();
+        Cluster { members, births, removed: vec![4], ..Default::default() }
+    }
+
+    fn answer_to(dialer: Credentials) -> Verdict {
+        judge(&credentials(7, 1, 10), &cluster(&[(2, 20)]), &dialer.hello(MemberId(1), None))
+    }
+
+    #[test]
+    fn members_known_and_unknown_are_let_in_but_not_the_removed_or_the_wiped() {
+        for welcome in [credentials(7, 2, 20), credentials(7, 3, 30), credentials(7, 5, 50)] {
+            assert_eq!(answer_to(welcome).refusal, "");
+        }
+        assert_eq!(answer_to(credentials(7, 4, 40)).ground(), Ground::Removed);
+        assert_eq!(answer_to(credentials(7, 2, 21)).ground(), Ground::Wiped);
+        assert_eq!(answer_to(credentials(8, 2, 20)).ground(), Ground::OtherCluster);
+    }
+
+    #[test]
+    fn strangers_stop_only_a_founder_that_they_leave_without_a_quorum() {
+        let mismatch = WireError::Refused(answer_to(credentials(8, 2, 20)));
+        for (births, stops) in [(&[][..], true), (&[(1, 10)], false)] {
+            let (mut strangers, cluster) = (Strangers::default(), cluster(births));
+            let mut refused_by =
+                |peer| strangers.note(MemberId(1), &cluster, (MemberId(peer), ""), Some(&mismatch));
+            assert_eq!(refused_by(2), None);
+            assert_eq!(refused_by(3).is_some(), stops);
+        }
+    }
+}

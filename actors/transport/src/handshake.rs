@@ -1,0 +1,114 @@
+//! How a peer connection opens: the dialer's `Hello`, and the `Verdict` that answers it.
+
+use std::time::Duration;
+
+use quorate_messages::{ClusterId, MemberId};
+use quorate_proto::quorate::{Hello, Roster, Verdict, hello::Purpose};
+use tokio::time::timeout;
+
+use crate::wire::{self, FrameReader, WireError};
+use crate::{Connection, Network, Site};
+
+pub const PROTOCOL_VERSION: u32 = 1;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDSHAKE_BYTES_MAX: usize = 64 << 10;
+
+/// Whose data directory this is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Credentials {
+    pub cluster_id: ClusterId,
+    pub member_id: MemberId,
+    /// Drawn when the directory is made. It tells a member from a later one that claims its id.
+    pub birth: u64,
+}
+
+impl Credentials {
+    pub(crate) fn hello(&self, to: MemberId, purpose: Option<Purpose>) -> Hello {
+        Hello {
+            protocol_version: PROTOCOL_VERSION,
+            cluster_id: self.cluster_id.0,
+            from: self.member_id.0,
+            to: to.0,
+            birth: self.birth,
+            peer_urls: Vec::new(),
+            purpose,
+        }
+    }
+}
+
+/// A connection, with what has been read of it ahead.
+pub struct Line {
+    pub connection: Box<dyn Connection>,
+    frames: FrameReader,
+}
+
+impl Line {
+    pub async fn accept(connection: Box<dyn Connection>) -> Result<(Self, Hello), WireError> {
+        let mut line = Self { connection, frames: FrameReader::default() };
+        let hello = line.frames.read(&mut line.connection, HANDSHAKE_BYTES_MAX);
+        let (hello, _) = timeout(HANDSHAKE_TIMEOUT, hello).await??;
+        Ok((line, hello))
+    }
+
+    /// The verdict may be a refusal.
+    async fn open(
+        network: &dyn Network,
+        url: &str,
+        hello: &Hello,
+    ) -> Result<(Self, Verdict), WireError> {
+        let handshake = async {
+            let connection = network.connect(url).await?;
+            let mut line = Self { connection, frames: FrameReader::default() };
+            wire::write(&mut line.connection, hello).await?;
+            let (verdict, _) = line.frames.read(&mut line.connection, HANDSHAKE_BYTES_MAX).await?;
+            Ok((line, verdict))
+        };
+        timeout(HANDSHAKE_TIMEOUT, handshake).await?
+    }
+
+    /// For a member that does not know the cluster yet.
+    pub async fn dial(network: &dyn Network, url: &str, hello: &Hello) -> Result<Self, WireError> {
+        let (line, verdict) = Self::open(network, url, hello).await?;
+        granted(verdict).map(|()| line)
+    }
+
+    /// Whatever an impostor says counts for nothing, its refusals included.
+    pub async fn dial_member(
+        site: &Site,
+        url: &str,
+        to: MemberId,
+        purpose: Option<Purpose>,
+    ) -> Result<Self, WireError> {
+        let cluster = site.cluster.borrow().clone();
+        let own = cluster.member(site.credentials.member_id.0);
+        let peer_urls = own.map(|own| own.peer_ur_ls.clone()).unwrap_or_default();
+        let hello = Hello { peer_urls, ..site.credentials.hello(to, purpose) };
+        let (line, verdict) = Self::open(&*site.network, url, &hello).await?;
+        if verdict.birth != 0 && cluster.disowns(to.0, verdict.birth) {
+            return Err(WireError::Wiped);
+        }
+        granted(verdict).map(|()| line)
+    }
+
+    /// The next message, and its size on the wire.
+    pub async fn read<M: prost::Message + Default>(&mut self) -> Result<(M, usize), WireError> {
+        self.frames.read(&mut self.connection, wire::FRAME_BYTES_MAX).await
+    }
+
+    /// Tells the other end, and passes a refusal on as an error.
+    pub async fn pronounce(&mut self, verdict: Verdict) -> Result<(), WireError> {
+        wire::write(&mut self.connection, &verdict).await?;
+        granted(verdict)
+    }
+}
+
+pub fn granted(verdict: Verdict) -> Result<(), WireError> {
+    if verdict.refusal.is_empty() { Ok(()) } else { Err(WireError::Refused(verdict)) }
+}
+
+/// Asks the member at `url` who belongs to its cluster.
+pub async fn inquire(network: &dyn Network, url: &str) -> Result<Roster, WireError> {
+    let hello = Credentials::default().hello(MemberId(0), Some(Purpose::Inquire(true)));
+    let mut line = Line::dial(network, url, &hello).await?;
+    Ok(timeout(HANDSHAKE_TIMEOUT, line.read()).await??.0)
+}

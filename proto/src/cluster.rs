@@ -1,0 +1,34 @@
+//! Questions about the membership.
+
+use crate::etcdserverpb::Member;
+use crate::quorate::{Cluster, MemberChange, member_change::Kind};
+
+impl Cluster {
+    pub fn member(&self, id: u64) -> Option<&Member> {
+        self.members.iter().find(|member| member.id == id)
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| !member.is_learner)
+    }
+
+    pub fn has_removed(&self, id: u64) -> bool {
+        self.removed.binary_search(&id).is_ok()
+    }
+
+    /// Whether the member is known to have started from another data directory than this.
+    pub fn disowns(&self, id: u64, birth: u64) -> bool {
+        self.births.get(&id).is_some_and(|known| *known != birth)
+    }
+}
+
+impl MemberChange {
+    pub fn member_id(&self) -> u64 {
+        match &self.kind {
+            Some(Kind::Add(member)) => member.id,
+            Some(Kind::Remove(id) | Kind::Promote(id)) => *id,
+            Some(Kind::Update(update)) => update.id,
+            None => 0,
+        }
+    }
+}

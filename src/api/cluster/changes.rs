@@ -1,0 +1,125 @@
+//! The leader's part in a change of membership, and in passing its office on.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use quorate_messages::access::Access;
+use quorate_messages::consensus::{Confirmed, Waiter};
+use quorate_messages::membership::Steering;
+use quorate_messages::{Envelope, Error, MemberId, Reply};
+use quorate_proto::quorate::member_change::Kind;
+use quorate_proto::quorate::{Cluster, MemberChange, MembersChanged};
+
+use super::rules::Situation;
+use crate::api::Member;
+use crate::node::member_id;
+
+const SURVEY_INTERVAL: Duration = Duration::from_millis(2);
+
+impl Member {
+    /// `Error::NotLeader` means that the request should be asked again, of whoever leads then.
+    pub async fn decide_change(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        mut change: MemberChange,
+    ) -> Result<MembersChanged, Error> {
+        let _span = envelope.trace.span("cluster.change");
+        let decided = self.barrier(envelope).await?;
+        self.applied(envelope, decided.index).await?;
+        self.permitted(envelope, Access::root)?;
+        let cluster = self.cluster();
+        if let Some(done) =
+            cluster.recent_changes.iter().find(|c| c.request_id == change.request_id)
+        {
+            return Ok(self.changed(done.member_id));
+        }
+
+        let kind = change.kind.as_mut().ok_or(Error::NotCapable)?;
+        self.await_leave(&cluster, kind, decided).await?;
+        match kind {
+            Kind::Add(member) => member.id = unused_id(&cluster, &member.peer_ur_ls),
+            Kind::Remove(id) if *id == self.id.0 => {
+                self.steer(|reply| Steering::PassLeadership(None, reply)).await?;
+                return Err(Error::NotLeader);
+            }
+            _ => {}
+        }
+
+        let (id, (reply, outcome)) = (change.member_id(), Reply::channel());
+        let waiter = Waiter { envelope: envelope.clone(), reply, permit: None };
+        tracing::info!(change = ?change.kind, "changing the membership");
+        self.links.steering.do_send(Steering::Change { change, decided, waiter });
+        match self.by_deadline(envelope, outcome).await {
+            Ok(_) => Ok(self.changed(id)),
+            // The next leader knows whether it took effect.
+            Err(Error::TimeoutLeaderFailed) => Err(Error::NotLeader),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn changed(&self, member_id: u64) -> MembersChanged {
+        let index = self.links.store.borrow().applied.0;
+        MembersChanged { member_id, members: self.cluster().members.clone(), index }
+    }
+
+    /// Under load a learner is always a few entries behind, and a new leader has not yet heard
+    /// from everyone. So what time can mend is given an election timeout.
+    async fn await_leave(
+        &self,
+        cluster: &Cluster,
+        change: &Kind,
+        decided: Confirmed,
+    ) -> Result<(), Error> {
+        let give_up_at = self.links.clock.now() + self.settings.election_timeout.0;
+        loop {
+            let situation = Situation {
+                cluster,
+                leader: self.id,
+                others: &self.steer(Steering::Survey).await?,
+                committed: decided.index,
+                strict: self.settings.strict_reconfig_check,
+                max_learners: self.settings.max_learners,
+            };
+            match situation.check(change) {
+                Err(refusal)
+                    if situation.may_mend(change, refusal)
+                        && self.links.clock.now() < give_up_at =>
+                {
+                    tokio::time::sleep(SURVEY_INTERVAL).await;
+                }
+                verdict => return verdict,
+            }
+        }
+    }
+
+    async fn steer<T>(&self, request: impl FnOnce(Reply<T>) -> Steering) -> Result<T, Error> {
+        let (reply, answer) = Reply::channel();
+        self.links.steering.do_send(request(reply));
+        answer.await
+    }
+
+    pub async fn move_leader(&self, envelope: &Envelope, heir: MemberId) -> Result<(), Error> {
+        if self.raft().leader != Some(self.id) {
+            return Err(Error::NotLeader);
+        }
+        self.cluster().voters().find(|voter| voter.id == heir.0).ok_or(Error::BadTransferee)?;
+        self.steer(|reply| Steering::PassLeadership(Some(heir), reply)).await?;
+        let mut raft = self.links.raft.clone();
+        let moved = async {
+            raft.wait_for(|status| status.leader == Some(heir))
+                .await
+                .map(drop)
+                .or(Err(Error::Stopped))
+        };
+        self.by_deadline(envelope, moved).await.or(Err(Error::TransferTimeout))
+    }
+}
+
+/// etcd's id, from the URLs and the time. Where that one is taken, a later second's is used.
+fn unused_id(cluster: &Cluster, urls: &[String]) -> u64 {
+    let now_s = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let mut ids = (now_s..).map(|second| member_id(urls, &second.to_string()).0);
+    let unused =
+        ids.find(|id| *id != 0 && cluster.member(*id).is_none() && !cluster.has_removed(*id));
+    unused.expect("the seconds do not run out")
+}

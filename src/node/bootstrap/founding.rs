@@ -1,0 +1,69 @@
+//! A new cluster's first membership. Every founder works out the same ids, and the same as etcd.
+
+use quorate_messages::{ClusterId, MemberId};
+use quorate_proto::etcdserverpb::Member;
+use quorate_proto::quorate::Cluster;
+use quorate_transport::Credentials;
+use sha1::{Digest, Sha1};
+
+use super::places::{own_urls, texts};
+use crate::config::{InitialCluster, Settings, Url};
+use crate::node::identity;
+
+pub fn found(
+    settings: &Settings,
+    founders: &InitialCluster,
+) -> Result<(Credentials, Cluster), String> {
+    let token = settings.discovery_token.as_ref().unwrap_or(&settings.initial_cluster_token);
+    let id_of = |urls: &[Url]| member_id(&texts(urls), token);
+    let member = |(name, urls): (&String, &Vec<Url>)| Member {
+        id: id_of(urls).0,
+        name: name.clone(),
+        peer_ur_ls: texts(urls),
+        ..Default::default()
+    };
+    let mut members: Vec<_> = founders.0.iter().map(member).collect();
+    members.sort_by_key(|member| member.id);
+    let ids: Vec<_> = members.iter().flat_map(|member| member.id.to_be_bytes()).collect();
+    let identity = identity::newborn(ClusterId(hash(ids)), id_of(own_urls(settings, founders)?));
+    Ok((identity, Cluster { members, ..Default::default() }))
+}
+
+/// The salt is a founder's cluster token, or the time at which a member is added.
+pub fn member_id(sorted_urls: &[String], salt: &str) -> MemberId {
+    MemberId(hash(sorted_urls.concat() + salt))
+}
+
+fn hash(input: impl AsRef<[u8]>) -> u64 {
+    Sha1::digest(input).iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    fn found(flags: &[&str]) -> Result<(Credentials, Cluster), String> {
+        let settings = Config::from_flags(flags.iter().copied()).unwrap().settings;
+        super::found(&settings, &settings.listed_cluster())
+    }
+
+    #[test]
+    fn the_default_member_has_etcds_well_known_ids() {
+        let (identity, _) = found(&[]).unwrap();
+        assert_eq!(identity.member_id.to_string(), "8e9e05c52164694d");
+        assert_eq!(identity.cluster_id.to_string(), "cdf818194e3a8c32");
+    }
+
+    #[test]
+    fn a_member_must_be_among_the_founders_at_the_url_that_it_advertises() {
+        let error = found(&["--initial-cluster=a=http://127.0.0.1:1"]).unwrap_err();
+        assert!(error.starts_with("--name is \"default\", but the initial cluster lists only a"));
+        let error = found(&["--initial-cluster=default=http://127.0.0.1:1"]).unwrap_err();
+        assert!(
+            error.contains("--initial-advertise-peer-urls is http://localhost:2380"),
+            "{error}"
+        );
+        assert!(found(&["--initial-cluster=default=http://127.0.0.1:2380"]).is_ok());
+    }
+}

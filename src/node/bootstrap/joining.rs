@@ -1,0 +1,188 @@
+//! How a member without a database gets one from the others, before it votes or serves.
+
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use quorate_messages::snapshot::StagedSnapshot;
+use quorate_messages::{ClusterId, Fault, LogIndex, MemberId, membership};
+use quorate_mvcc_store::{self as store, LmdbFiles};
+use quorate_proto::etcdserverpb::Member;
+use quorate_proto::quorate::Roster;
+use quorate_raft_node::{DiskFiles, Log};
+use quorate_transport::{self as transport, Credentials, Network, TransferError, WireError};
+
+use super::places::{own_urls, same_places, texts};
+use crate::config::{InitialCluster, Settings, Url};
+use crate::node::data_dir::{self, DataDir};
+use crate::node::identity;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// How long the listed members get to answer. Their names may not resolve yet.
+const SILENCE_MAX: Duration = Duration::from_secs(20);
+/// How long they get to agree with the list. The one that answers may be a moment behind.
+const DISAGREEMENT_MAX: Duration = Duration::from_secs(1);
+
+/// Asks the running members which id `etcdctl member add` gave to this one.
+pub async fn find_own_entry(
+    settings: &Settings,
+    listed: &InitialCluster,
+    network: &dyn Network,
+) -> Result<Credentials, Fault> {
+    let others: Vec<_> = listed.urls_but(&settings.name).collect();
+    if others.is_empty() {
+        return Err(Fault::new(format_args!(
+            "{} holds no member, and --initial-cluster names no other to join; check --data-dir, \
+             or found a cluster with --initial-cluster-state=new",
+            settings.data_dir().display()
+        )));
+    }
+    let (start, mut disagreement, mut silence) = (Instant::now(), None, String::new());
+    loop {
+        let mut answers = inquire_of(&others, network);
+        while let Some((url, answer)) = answers.next().await {
+            match answer {
+                Ok(roster) => match own_entry(settings, listed, roster) {
+                    Ok(identity) => return Ok(identity),
+                    Err(fault) => disagreement = Some(fault),
+                },
+                Err(error) if error.is_from_another_program() => {
+                    return Err(Fault::new(format_args!("cannot join {url}: {error}")));
+                }
+                Err(error) => silence = format!("{url}: {error}"),
+            }
+        }
+        if let Some(fault) = disagreement.take_if(|_| start.elapsed() > DISAGREEMENT_MAX) {
+            return Err(fault);
+        }
+        if start.elapsed() > SILENCE_MAX {
+            return Err(Fault::new(format_args!(
+                "cannot fetch cluster info from peer urls ({silence}); start the other members, \
+                 or check --initial-cluster and the peer TLS settings"
+            )));
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+fn inquire_of<'a>(
+    urls: &[&'a Url],
+    network: &'a dyn Network,
+) -> FuturesUnordered<impl Future<Output = (&'a Url, Result<Roster, WireError>)> + use<'a>> {
+    let inquire =
+        |&url| async move { (url, transport::inquire(network, &Url::to_string(url)).await) };
+    urls.iter().map(inquire).collect()
+}
+
+fn own_entry(
+    settings: &Settings,
+    listed: &InitialCluster,
+    roster: Roster,
+) -> Result<Credentials, Fault> {
+    let cluster = roster.cluster.unwrap_or_default();
+    let advice = "run `etcdctl member add` for this member, and use the settings that it prints";
+    if cluster.members.len() != listed.0.len() {
+        return Err(Fault::new(format_args!(
+            "the member count is unequal: the cluster has {}, and --initial-cluster lists {}; \
+             {advice}",
+            cluster.members.len(),
+            listed.0.len()
+        )));
+    }
+    let member_at = |urls: &[Url]| {
+        let is_there = |member: &&Member| {
+            let parsed = member.peer_ur_ls.iter().filter_map(|url| Url::new(url).ok());
+            same_places(urls, &parsed.collect::<Vec<_>>())
+        };
+        let spelt_alike = cluster.members.iter().find(|member| member.peer_ur_ls == texts(urls));
+        spelt_alike.or_else(|| cluster.members.iter().find(is_there)).ok_or_else(|| {
+            Fault::new(format_args!(
+                "unmatched member while checking PeerURLs: the cluster has no member at {}; \
+                 {advice}",
+                texts(urls).join(",")
+            ))
+        })
+    };
+    listed.0.values().try_for_each(|urls| member_at(urls).map(drop))?;
+    let id = MemberId(member_at(own_urls(settings, listed).map_err(Fault::new)?)?.id);
+    if cluster.births.contains_key(&id.0) {
+        return Err(membership::wiped(id));
+    }
+    Ok(identity::newborn(ClusterId(roster.cluster_id), id))
+}
+
+/// Tries until it has one. Any member's database will do, since it holds only what is committed.
+pub async fn fetch_database(
+    dir: &DataDir,
+    own: &Credentials,
+    (listed, name): (&InitialCluster, &str),
+    network: &dyn Network,
+) -> Result<LmdbFiles, Fault> {
+    let others: Vec<_> = listed.urls_but(name).collect();
+    if others.is_empty() {
+        return Err(Fault::new(format_args!(
+            "{} is missing, and --initial-cluster names no other member to fetch it from; check \
+             --data-dir, list the members, or restore from a backup",
+            dir.snap.join("db").display()
+        )));
+    }
+    let index = Log::await_database(Box::new(DiskFiles::new(&dir.wal)))?;
+    data_dir::create(&dir.snap)?;
+    let (files, mut reported) = (LmdbFiles::open(&dir.snap)?, String::new());
+    loop {
+        let mut failure = "no member of this cluster answers".to_owned();
+        for (from, url) in sources(own, &others, network).await {
+            tracing::info!(peer = %from, url, "fetching a snapshot");
+            match fetch_from((from, &url), own, index, &files, network).await? {
+                Ok(snapshot) => {
+                    tracing::info!(peer = %from, index = snapshot.index.0, "received a snapshot");
+                    return snapshot.database.install().map(|()| files);
+                }
+                Err(cause) => failure = format!("{url}: {cause}"),
+            }
+        }
+        if reported != failure {
+            tracing::warn!(error = failure, "cannot fetch a snapshot yet");
+            reported = failure;
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// The leader comes first, because it can keep its log from where the snapshot ends.
+async fn sources(
+    own: &Credentials,
+    others: &[&Url],
+    network: &dyn Network,
+) -> Vec<(MemberId, String)> {
+    let mut answers = inquire_of(others, network);
+    while let Some((_, answer)) = answers.next().await {
+        if let Ok(Roster { cluster_id, leader, cluster: Some(mut cluster) }) = answer
+            && cluster_id == own.cluster_id.0
+        {
+            cluster.members.retain(|member| member.id != own.member_id.0);
+            cluster.members.sort_by_key(|member| member.id != leader);
+            let places = |m: Member| m.peer_ur_ls.into_iter().map(move |url| (MemberId(m.id), url));
+            return cluster.members.into_iter().flat_map(places).collect();
+        }
+    }
+    Vec::new()
+}
+
+/// The inner error is one that another try may not meet.
+async fn fetch_from(
+    source: (MemberId, &str),
+    own: &Credentials,
+    index: LogIndex,
+    files: &LmdbFiles,
+    network: &dyn Network,
+) -> Result<Result<StagedSnapshot, String>, Fault> {
+    match transport::fetch(network, own, source, index, store::import(files)?).await {
+        Ok(snapshot) if snapshot.cluster.member(own.member_id.0).is_some() => Ok(Ok(snapshot)),
+        Ok(_) => Ok(Err("it has not heard of this member yet".to_owned())),
+        Err(TransferError::Store(fault)) => Err(fault),
+        Err(TransferError::Wire(error)) => {
+            error.expulsion(own.member_id).map_or(Ok(Err(error.to_string())), Err)
+        }
+    }
+}

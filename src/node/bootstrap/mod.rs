@@ -1,0 +1,117 @@
+//! Opens a member's storage. An empty directory first founds a cluster, or joins one.
+
+mod discovery;
+mod founding;
+mod joining;
+mod places;
+mod srv;
+
+use std::sync::Arc;
+
+use quorate_messages::{Fault, membership};
+use quorate_mvcc_store::{self as store, DatabaseFiles, LmdbFiles, Recovered};
+use quorate_proto::quorate::LogPoint;
+use quorate_raft_node::{DiskFiles, Log, RecoveredLog};
+use quorate_transport::{Credentials, Network};
+
+use super::data_dir::DataDir;
+use crate::config::{ClusterState, InitialCluster, Settings};
+
+pub use founding::member_id;
+
+pub struct Storage {
+    pub identity: Credentials,
+    pub files: Arc<dyn DatabaseFiles>,
+    pub store: store::Core,
+    pub recovered: Recovered,
+    pub log: Log,
+    pub recovered_log: RecoveredLog,
+}
+
+pub async fn prepare(
+    dir: &DataDir,
+    settings: &Settings,
+    network: &dyn Network,
+) -> Result<Storage, Fault> {
+    let (identity, files) = match (dir.identity, settings.initial_cluster_state) {
+        (Some(identity), _) if dir.has_database => {
+            if settings.discovery_srv.is_some() || settings.discovery_token.is_some() {
+                tracing::info!("discovery is skipped, since this member has its cluster already");
+            }
+            (identity, LmdbFiles::open(&dir.snap)?)
+        }
+        (Some(identity), _) => {
+            let listed = initial_cluster(settings).await?;
+            (
+                identity,
+                joining::fetch_database(dir, &identity, (&listed, &settings.name), network).await?,
+            )
+        }
+        // Founding an empty cluster is the last thing that whoever gave this flag wants.
+        (None, _) if settings.force_new_cluster => {
+            return Err(Fault::new(format_args!(
+                "--force-new-cluster needs a member's data, and {} has none; check --data-dir",
+                settings.data_dir().display()
+            )));
+        }
+        (None, ClusterState::Existing) => {
+            let listed = initial_cluster(settings).await?;
+            let identity = joining::find_own_entry(settings, &listed, network).await?;
+            dir.make_member(&identity)?;
+            (
+                identity,
+                joining::fetch_database(dir, &identity, (&listed, &settings.name), network).await?,
+            )
+        }
+        (None, ClusterState::New) => {
+            let founders = match &settings.discovery_token {
+                Some(token) => discovery::register(token, settings).await.map_err(Fault::new)?,
+                None => initial_cluster(settings).await?,
+            };
+            let (identity, cluster) = founding::found(settings, &founders).map_err(Fault::new)?;
+            dir.make_member(&identity)?;
+            let files = LmdbFiles::open(&dir.snap)?;
+            store::create(&files, &cluster)?;
+            (identity, files)
+        }
+    };
+    open(dir, settings, identity, files)
+}
+
+async fn initial_cluster(settings: &Settings) -> Result<InitialCluster, Fault> {
+    match &settings.discovery_srv {
+        Some(domain) => srv::look_up(domain, settings).await.map_err(Fault::new),
+        None => Ok(settings.listed_cluster()),
+    }
+}
+
+fn open(
+    dir: &DataDir,
+    settings: &Settings,
+    identity: Credentials,
+    files: LmdbFiles,
+) -> Result<Storage, Fault> {
+    let (id, files) = (identity.member_id, Arc::new(files));
+    let (store, recovered) = store::Core::open(files.clone())?;
+    let (cluster, applied) = (&recovered.cluster, recovered.status.applied);
+    if cluster.has_removed(id.0) {
+        return Err(membership::removed());
+    }
+    if cluster.member(id.0).is_none() {
+        return Err(Fault::new(format_args!(
+            "{} is the log of member {id}, which the database in {} does not list; check --wal-dir",
+            dir.wal.display(),
+            dir.snap.display()
+        )));
+    }
+    let point = LogPoint { index: applied.0, term: recovered.applied_term.0 };
+    let (mut log, mut recovered_log) = Log::open(Box::new(DiskFiles::new(&dir.wal)), point)?;
+    if settings.force_new_cluster {
+        log.append(&recovered_log.secede(id, cluster, applied))?;
+        tracing::warn!(
+            "--force-new-cluster has removed every other member; take the flag away now, or the \
+             next start will do so again"
+        );
+    }
+    Ok(Storage { identity, files, store, recovered, log, recovered_log })
+}

@@ -1,0 +1,51 @@
+//! Whether URLs that are spelt differently lead to the same place.
+
+use std::collections::BTreeSet;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use crate::config::{Address, InitialCluster, Settings, Url};
+
+pub fn texts(urls: &[Url]) -> Vec<String> {
+    let mut texts: Vec<_> = urls.iter().map(Url::to_string).collect();
+    texts.sort();
+    texts
+}
+
+fn resolve(url: &Url) -> BTreeSet<SocketAddr> {
+    let Address::Tcp { host, port } = &url.address else { return BTreeSet::new() };
+    (host.as_str(), *port).to_socket_addrs().into_iter().flatten().collect()
+}
+
+/// Names are looked up only where the spellings differ.
+pub fn same_socket(this: &Url, that: &Url) -> bool {
+    this.address == that.address || !resolve(this).is_disjoint(&resolve(that))
+}
+
+pub fn same_places(these: &[Url], those: &[Url]) -> bool {
+    let is_among = |url: &Url| {
+        those.contains(url)
+            || those.iter().any(|other| other.tls == url.tls && same_socket(url, other))
+    };
+    these.len() == those.len() && these.iter().all(is_among)
+}
+
+/// This member's entry, which must be where it says that it is.
+pub fn own_urls<'c>(settings: &Settings, cluster: &'c InitialCluster) -> Result<&'c [Url], String> {
+    let (name, advertised) = (&settings.name, &settings.initial_advertise_peer_urls);
+    let Some(listed) = cluster.0.get(name) else {
+        let names = cluster.0.keys().cloned().collect::<Vec<_>>().join(", ");
+        return Err(format!(
+            "--name is {name:?}, but the initial cluster lists only {names}; correct the name, or \
+             add this member to --initial-cluster"
+        ));
+    };
+    if !same_places(listed, advertised) {
+        return Err(format!(
+            "--initial-cluster has {name} at {}, but --initial-advertise-peer-urls is {}; make \
+             them agree",
+            texts(listed).join(","),
+            texts(advertised).join(",")
+        ));
+    }
+    Ok(listed)
+}
