@@ -9,7 +9,6 @@ package certs
 import (
 	"cmp"
 	"crypto"
-	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
 	"crypto/tls"
@@ -56,7 +55,7 @@ func (c *Certificate) Issue(p Profile) *Certificate { return issue(p, c) }
 func issue(p Profile, issuer *Certificate) *Certificate {
 	c := &Certificate{X509: p.template(), Key: p.Key, issuer: issuer}
 	if c.Key == nil {
-		c.Key = must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+		c.Key = NewECKey(elliptic.P256())
 	}
 	signer := cmp.Or(issuer, c)
 	c.X509 = must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, c.X509, signer.X509, c.Key.Public(), signer.Key))))

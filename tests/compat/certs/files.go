@@ -1,7 +1,6 @@
 package certs
 
 import (
-	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"os"
@@ -53,9 +52,7 @@ func (c *Certificate) ChainPEM() []byte {
 }
 
 // KeyPEM is the private key in PKCS#8.
-func (c *Certificate) KeyPEM() []byte {
-	return PEM("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(c.Key)))
-}
+func (c *Certificate) KeyPEM() []byte { return PKCS8(c.Key) }
 
 // PEM makes one block.
 func PEM(label string, der []byte) []byte {

@@ -1,0 +1,110 @@
+package security
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"golang.org/x/crypto/bcrypt"
+
+	"quorate/tests/compat/cluster"
+)
+
+// etcd ignores the hash, and gives the user an empty password.
+func TestAUserCanBeAddedWithAHashedPassword(t *testing.T) {
+	t.Parallel()
+	s := prepare(t, cluster.Config{}).startWithAuth()
+	hash, err := bcrypt.GenerateFromPassword([]byte(cluster.Password("bob")), bcrypt.MinCost)
+	require.NoError(t, err)
+	s.addWithHash("bob", string(hash))
+	require.NotEmpty(t, s.logIn("bob"))
+	_, err = cluster.LogIn(s.asRoot(), s.Conn(), "bob", "")
+	require.ErrorIs(t, err, rpctypes.ErrGRPCAuthFailed)
+}
+
+func (s server) addWithHash(user, hash string) {
+	s.Helper()
+	s.succeeds(s.auth().UserAdd(s.asRoot(), &pb.AuthUserAddRequest{Name: user, HashedPassword: base64.StdEncoding.EncodeToString([]byte(hash))}))
+}
+
+func TestAStormOfLoginsIsBoundedAndLeavesOtherRequestsAnswered(t *testing.T) {
+	t.Parallel()
+	// More than the member lets wait. The cost keeps each of them busy for longer than the test.
+	const logins, slowCost = 1200, "22"
+	s := prepare(t, cluster.Config{}).startWithAuth()
+	s.addWithHash("slow", "$2a$"+slowCost+"$"+strings.Repeat(".", 53))
+	token := s.logIn(alice)
+
+	ctx, endStorm := context.WithCancel(s.asRoot())
+	var storm sync.WaitGroup
+	defer storm.Wait()
+	defer endStorm()
+	outcomes := make(chan error, logins)
+	for range logins / 100 {
+		conn := s.dial(nil)
+		for range 100 {
+			storm.Go(func() {
+				_, err := cluster.LogIn(ctx, conn, "slow", "wrong")
+				outcomes <- err
+			})
+		}
+	}
+	if err := <-outcomes; !errors.Is(err, rpctypes.ErrGRPCRequestTooManyRequests) {
+		t.Fatalf("the first login to end should be one too many, got %v", err)
+	}
+
+	for range 20 {
+		s.expectAlice(token)
+		require.NoError(t, get(s.bearing(token), s.Conn(), ownKey))
+	}
+	require.Equal(t, http.StatusOK, s.get(nil, s.ClientURL()+"/health").StatusCode)
+	require.Less(t, len(outcomes), logins/2, "the storm was over too soon to show anything")
+}
+
+func TestPasswordsAndTokensStayOutOfTheLog(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"simple", "jwt"} {
+		t.Run(kind, func(t *testing.T) {
+			s := prepare(t, cluster.Config{Settings: cluster.Settings{"log-level": "debug"}})
+			if kind == "jwt" {
+				s.Settings["auth-token"] = signer{method: "HS256"}.setting(s)
+			}
+			token := s.startWithAuth().logIn(alice)
+			s.expectAlice(token)
+			require.Equal(t, http.StatusOK, s.putByGateway(nil, ownKeyJSON, "Authorization", "Bearer "+token))
+			s.expectInvalid("hush-token.1")
+			_, err := cluster.LogIn(s.asRoot(), s.Conn(), alice, "hush-wrong")
+			require.ErrorIs(t, err, rpctypes.ErrGRPCAuthFailed)
+			for _, body := range []string{`{"name":"alice","password":"hush-json"}`, `{"password":["hush-malformed"]}`} {
+				s.succeeds(s.fetch(nil, http.MethodPost, s.ClientURL()+"/v3/auth/authenticate", body))
+			}
+			_, err = s.auth().UserAdd(s.asRoot(), &pb.AuthUserAddRequest{Name: alice, Password: "hush-twice"})
+			require.ErrorIs(t, err, rpctypes.ErrGRPCUserAlreadyExist)
+			s.succeeds(s.auth().UserChangePassword(s.asRoot(), &pb.AuthUserChangePasswordRequest{Name: alice, Password: "hush-new"}))
+			require.NoError(t, s.Stop(syscall.SIGTERM))
+
+			log := s.Member.Log()
+			require.NotEmpty(t, log)
+			for _, secret := range []string{"hush-", cluster.Password(""), secretPart(token), "$2a$", "$2b$", strings.TrimSpace(string(sharedSecret))} {
+				require.NotContains(t, log, secret)
+			}
+		})
+	}
+}
+
+// secretPart is a JWT's signature, or what comes before a simple token's index.
+func secretPart(token string) string {
+	parts := strings.Split(token, ".")
+	if len(parts) == 3 {
+		return parts[2]
+	}
+	return parts[0]
+}
