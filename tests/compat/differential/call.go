@@ -11,6 +11,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"quorate/tests/compat/cluster"
 )
@@ -29,8 +31,9 @@ func (c call) String() string {
 	return describe(c.request)
 }
 
-func (c call) play(ctx context.Context, s *session, member int) error {
+func (c call) play(ctx context.Context, s *session, from origin) error {
 	c.request = resolve(s, c.request)
+	avoidEmptyRanges(c.request, from.caller)
 	if !s.hazards.avoid(c, s.revision) {
 		return nil
 	}
@@ -41,23 +44,31 @@ func (c call) play(ctx context.Context, s *session, member int) error {
 			return err
 		}
 		// A physical compaction is known to be finished only on the member that was asked for it.
-		member = 0
+		from.member = 0
 	case *pb.HashKVRequest:
-		member = 0
+		from.member = 0
+	}
+	if mayCancelWatches(c.request) {
+		if err := s.closeStream(ctx); err != nil {
+			return err
+		}
+	}
+	if err := s.logIn(ctx, from.caller, from.member); err != nil {
+		return err
 	}
 
-	s.record("%s: %v", s.candidate.member(member).Name, c)
+	s.record("%s: %v", s.describeOrigin(from), c)
 	var want, got proto.Message
 	answers := map[*side]*proto.Message{s.reference: &want, s.candidate: &got}
 	err := s.onBothSides(func(d *side) (err error) {
-		*answers[d], err = d.answer(ctx, c, d.member(member))
+		*answers[d], err = d.answer(ctx, c, from)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	s.learn(c.request, want)
-	return compare("the reply", want, got)
+	return errors.Join(compare("the reply", want, got), s.learnOfAuth(ctx, c.request, want, from.caller))
 }
 
 func (s *session) learn(request, answer proto.Message) {
@@ -73,7 +84,8 @@ func (s *session) learn(request, answer proto.Message) {
 }
 
 // answer returns the normalized reply, or the gRPC status of a refusal.
-func (d *side) answer(ctx context.Context, c call, m *cluster.Member) (proto.Message, error) {
+func (d *side) answer(ctx context.Context, c call, from origin) (proto.Message, error) {
+	m := d.member(from.member)
 	ctx, cancel := context.WithTimeout(ctx, cluster.Patience)
 	defer cancel()
 	if err := d.catchUp(ctx, d.consulted(c.request, m)...); err != nil {
@@ -83,7 +95,7 @@ func (d *side) answer(ctx context.Context, c call, m *cluster.Member) (proto.Mes
 	if d.isEtcd {
 		c.request, repair = sidestepEtcdBugs(c.request)
 	}
-	reply, err := send(ctx, d.conn(m), c)
+	reply, err := send(d.as(ctx, from.caller), d.conn(m), c)
 	if err != nil {
 		refusal, isStatus := status.FromError(err)
 		// Two servers that are both down or stuck must not pass for two that agree.
@@ -98,6 +110,9 @@ func (d *side) answer(ctx context.Context, c call, m *cluster.Member) (proto.Mes
 		if err != nil && status.Code(err) != codes.NotFound {
 			return nil, fmt.Errorf("revoke a fleeting lease: %w", err)
 		}
+	}
+	if login, ok := reply.(*pb.AuthenticateResponse); ok {
+		d.tokens[c.request.(*pb.AuthenticateRequest).Name] = login.Token
 	}
 	d.normalize(c.request, reply)
 	return reply, nil
@@ -124,42 +139,32 @@ func (d *side) consulted(request proto.Message, m *cluster.Member) []*cluster.Me
 }
 
 func send(ctx context.Context, conn grpc.ClientConnInterface, c call) (proto.Message, error) {
-	kv, lease, maintenance := pb.NewKVClient(conn), pb.NewLeaseClient(conn), pb.NewMaintenanceClient(conn)
-	switch request := c.request.(type) {
-	case *pb.RangeRequest:
-		if c.streamed {
-			return rangeStream(ctx, kv, request)
-		}
-		return kv.Range(ctx, request)
-	case *pb.PutRequest:
-		return kv.Put(ctx, request)
-	case *pb.DeleteRangeRequest:
-		return kv.DeleteRange(ctx, request)
-	case *pb.TxnRequest:
-		return kv.Txn(ctx, request)
-	case *pb.CompactionRequest:
-		return kv.Compact(ctx, request)
-	case *pb.LeaseGrantRequest:
-		return lease.LeaseGrant(ctx, request)
-	case *pb.LeaseRevokeRequest:
-		return lease.LeaseRevoke(ctx, request)
-	case *pb.LeaseKeepAliveRequest:
-		return keepAliveOnce(ctx, lease, request)
-	case *pb.LeaseTimeToLiveRequest:
-		return lease.LeaseTimeToLive(ctx, request)
-	case *pb.LeaseLeasesRequest:
-		return lease.LeaseLeases(ctx, request)
-	case *pb.HashKVRequest:
-		return maintenance.HashKV(ctx, request)
-	case *pb.StatusRequest:
-		return maintenance.Status(ctx, request)
-	case *pb.AlarmRequest:
-		return maintenance.Alarm(ctx, request)
-	case *pb.MemberListRequest:
-		return pb.NewClusterClient(conn).MemberList(ctx, request)
-	default:
-		panic(fmt.Sprintf("no RPC takes a %T", request))
+	if c.streamed {
+		return rangeStream(ctx, pb.NewKVClient(conn), c.request.(*pb.RangeRequest))
 	}
+	if request, ok := c.request.(*pb.LeaseKeepAliveRequest); ok {
+		return keepAliveOnce(ctx, pb.NewLeaseClient(conn), request)
+	}
+	method := unaryMethodTaking(c.request)
+	output, err := protoregistry.GlobalTypes.FindMessageByName(method.Output().FullName())
+	if err != nil {
+		return nil, err
+	}
+	reply := output.New().Interface()
+	return reply, conn.Invoke(ctx, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()), c.request, reply)
+}
+
+func unaryMethodTaking(request proto.Message) protoreflect.MethodDescriptor {
+	services := pb.File_rpc_proto.Services()
+	for i := range services.Len() {
+		methods := services.Get(i).Methods()
+		for j := range methods.Len() {
+			if method := methods.Get(j); method.Input().FullName() == proto.MessageName(request) && !method.IsStreamingServer() {
+				return method
+			}
+		}
+	}
+	panic(fmt.Sprintf("no RPC takes a %T", request))
 }
 
 // rangeStream merges the chunks. Where they are cut is up to the server, but all except the keys

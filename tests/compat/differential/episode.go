@@ -4,9 +4,10 @@
 // fresh servers and stops at the first difference (session.go, call.go, watch*.go). What may
 // differ between any two servers is erased first (normalize.go), and what differs because of a
 // bug in etcd is excused by name (exceptions.go). A failing episode is then cut down to the few
-// steps that matter (shrink.go). Some episodes go through the JSON gateway (gateway*.go).
+// steps that matter (shrink.go). Some episodes go through the JSON gateway, and some have
+// authentication on (auth.go).
 //
-// To cover a new RPC, add it to send in call.go and give it a weight in generate.go.
+// To cover a new RPC, give it a weight in generate.go.
 package differential
 
 import (
@@ -35,19 +36,28 @@ type episode struct {
 	members int
 	// gateway is the path prefix of the JSON gateway that both sides are reached through, if any.
 	gateway string
-	steps   []step
+	// auth means that the episode begins with root, and with authentication on.
+	auth  bool
+	steps []step
 }
 
-// A step is an action and the candidate's member that it goes to, modulo the cluster's size.
-// Every step must make sense after any others, since shrinking removes steps blindly.
+// A step must make sense after any others, since shrinking removes steps blindly.
 type step struct {
 	action
+	origin
+}
+
+// An origin is who makes a request, and where.
+type origin struct {
+	// member is the candidate's, modulo the size of its cluster.
 	member int
+	// caller is empty for an anonymous one.
+	caller string
 }
 
 type action interface {
 	// play acts on both sides, and returns an error if they differ.
-	play(ctx context.Context, s *session, member int) error
+	play(ctx context.Context, s *session, from origin) error
 }
 
 func (e episode) with(steps []step) episode {
@@ -61,6 +71,7 @@ func (e episode) settings(logLevel string) cluster.Settings {
 		"max-txn-ops":              maxTxnOps,
 		"snapshot-count":           100,
 		"snapshot-catchup-entries": 50,
+		"bcrypt-cost":              4,
 		"log-level":                logLevel,
 	}
 	if e.members == 1 {

@@ -14,6 +14,9 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"quorate/tests/compat/cluster"
 )
 
 // Exception "deep nesting": Quorate bounds its recursion, where etcd's only bound is
@@ -52,6 +55,28 @@ func (w *watchStream) repairPrevKV(ctx context.Context, watch *pb.WatchCreateReq
 		}
 	}
 	return nil
+}
+
+// Exception "watch after a revocation": etcd checks a watch's permission only when it is created.
+// Quorate cancels one that has lost it. So no stream stays open across a change to users or roles.
+func mayCancelWatches(request proto.Message) bool { return changesAuth(request) }
+
+// Exception "permission for nothing": a range that ends before it begins holds no key. etcd asks
+// for one permission that spans both its ends, and Quorate for any that holds its start. So for a
+// limited user such a range becomes its first key.
+func avoidEmptyRanges(request proto.Message, caller string) {
+	if caller == "" || caller == cluster.Root || changesAuth(request) {
+		return
+	}
+	visitFields(request.ProtoReflect(), func(m protoreflect.Message, field protoreflect.FieldDescriptor) {
+		if field.Name() != "range_end" {
+			return
+		}
+		key, end := m.Get(m.Descriptor().Fields().ByName("key")).Bytes(), m.Get(field).Bytes()
+		if !isOpenEnded(end) && bytes.Compare(key, end) >= 0 {
+			m.Clear(field)
+		}
+	})
 }
 
 // sidestepEtcdBugs returns the request to send to etcd, and a repair for its reply.
@@ -141,6 +166,8 @@ type hazards struct {
 	doubleWrites     []int64
 	compactedLazily  bool
 	cachedHashOfZero bool
+	// grantedEnds are the range ends that were ever granted, by role and key.
+	grantedEnds map[[2]string][]string
 }
 
 // avoid changes a call, for both sides, so that it misses etcd's bugs, or returns false to skip it.
@@ -160,6 +187,11 @@ func (h *hazards) avoid(c call, revision int64) bool {
 		// open-ended delete or a later sibling's nested delete, and Quorate accepts the same.
 		// Compacting exactly there, etcd loses the put; hashing there, it skips it.
 		return !slices.Contains(h.doubleWrites, request.Revision)
+	case *pb.AuthRoleGrantPermissionRequest:
+		// Exception "second grant": etcd looks only at the first permission with the same key, so
+		// it may keep the old permission for a range beside the new. Quorate always replaces it.
+		ends := h.grantedEnds[grantKey(request)]
+		return len(ends) < 2 || !slices.Contains(ends, string(request.Perm.GetRangeEnd()))
 	case *pb.HashKVRequest:
 		// Exception "hash of revision zero": etcd caches each compaction's hash by revision, so
 		// after a compaction at 0 it answers "the latest" with the hash of an empty store.
@@ -193,11 +225,19 @@ func (h *hazards) note(request, reply proto.Message) {
 	case *pb.CompactionRequest:
 		h.compactedLazily = h.compactedLazily || !request.Physical
 		h.cachedHashOfZero = h.cachedHashOfZero || request.Revision == 0
+	case *pb.AuthRoleGrantPermissionRequest:
+		if key, end := grantKey(request), string(request.Perm.RangeEnd); !slices.Contains(h.grantedEnds[key], end) {
+			h.grantedEnds[key] = append(h.grantedEnds[key], end)
+		}
 	case *pb.TxnRequest:
 		if reply := reply.(*pb.TxnResponse); writesKeyTwice(executedOps(request, reply)) {
 			h.doubleWrites = append(h.doubleWrites, reply.Header.Revision)
 		}
 	}
+}
+
+func grantKey(grant *pb.AuthRoleGrantPermissionRequest) [2]string {
+	return [2]string{grant.Name, string(grant.Perm.GetKey())}
 }
 
 func (h *hazards) noteRestart() { h.cachedHashOfZero = false }

@@ -76,7 +76,6 @@ var malformedInputs = []input{
 	{name: "a number for bytes", path: "/kv/range", body: `{"key":1}`},
 	{name: "no base64", path: "/kv/range", body: `{"key":"a b!"}`},
 	{name: "mixed base64 alphabets", path: "/kv/range", body: `{"key":"+_8="}`},
-	{name: "half the padding", path: "/kv/range", body: `{"key":"YQ="}`},
 	{name: "a string for a boolean", path: "/kv/range", body: `{"key":"YQ==","keys_only":"true"}`},
 	{name: "a boolean for a number", path: "/kv/range", body: `{"key":"YQ==","limit":true}`},
 	{name: "a boolean for an enum", path: "/kv/range", body: `{"key":"YQ==","sort_order":true}`},
@@ -87,8 +86,6 @@ var malformedInputs = []input{
 	{name: "a negative id", path: "/maintenance/alarm", body: `{"memberID":-1}`},
 	{name: "a message for a list", path: "/kv/txn", body: `{"success":{}}`},
 	{name: "null in a list", path: "/kv/txn", body: `{"success":[null]}`},
-	{name: "a field twice", path: "/kv/range", body: `{"key":"YQ==","key":"Yg=="}`},
-	{name: "a field in both styles", path: "/kv/range", body: `{"key":"YQ==","keys_only":true,"keysOnly":true}`},
 	{name: "two members of a oneof", path: "/kv/txn", body: `{"compare":[{"key":"YQ==","version":1,"mod_revision":1}]}`},
 }
 
@@ -131,6 +128,26 @@ func TestTheGatewayRefusesWhatEtcdsRefuses(t *testing.T) {
 	}
 }
 
+// Exception "lenient JSON": Quorate reads these as their plain equivalents, and etcd refuses them.
+func TestTheGatewayAcceptsAFewSpellingsThatEtcdsRefuses(t *testing.T) {
+	if cluster.IsEtcd(clustertest.Programs(t).Quorate) {
+		t.Skip("etcd refuses them")
+	}
+	g := startGateways(t, "/v3")
+	g.expectSame(t, input{path: "/kv/put", body: `{"key":"YQ==","value":"YQ=="}`})
+	for _, spelling := range []struct{ name, odd, plain string }{
+		{"half the padding", `{"key":"YQ="}`, `{"key":"YQ=="}`},
+		{"a field twice", `{"key":"Yg==","key":"YQ=="}`, `{"key":"YQ=="}`},
+		{"a field in both styles", `{"key":"YQ==","keys_only":true,"keysOnly":true}`, `{"key":"YQ==","keys_only":true}`},
+	} {
+		t.Run(spelling.name, func(t *testing.T) {
+			odd, plain := input{path: "/kv/range", body: spelling.odd}, input{path: "/kv/range", body: spelling.plain}
+			expectParseError(t, odd.answer(t, g.reference))
+			require.Equal(t, plain.answer(t, g.reference), odd.answer(t, g.candidate))
+		})
+	}
+}
+
 func expectParseError(t *testing.T, got answer) {
 	t.Helper()
 	require.Equal(t, http.StatusBadRequest, got.Status, "%v", got)
@@ -150,13 +167,19 @@ func expectSameAnswers(t *testing.T, inputs []input) {
 	}
 }
 
-// gateways are the base URLs of etcd's gateway and of the one on a member of three.
+// gateways are the base URLs of etcd's gateway and of Quorate's.
 type gateways struct{ reference, candidate string }
 
 func startGateways(t *testing.T, prefix string) gateways {
 	t.Helper()
-	reference := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Etcd, Size: 1})
-	return gateways{reference.Members[0].ClientURL() + prefix, clustertest.StartThree(t).Members[0].ClientURL() + prefix}
+	programs := clustertest.Programs(t)
+	return gateways{startGateway(t, programs.Etcd) + prefix, startGateway(t, programs.Quorate) + prefix}
+}
+
+func startGateway(t *testing.T, program string) string {
+	t.Helper()
+	config := cluster.Config{Program: program, Size: 1, Settings: episode{members: 1}.settings("warn")}
+	return clustertest.Start(t, config).Members[0].ClientURL()
 }
 
 func (g gateways) expectSame(t *testing.T, in input) {
@@ -179,7 +202,7 @@ func (in input) send(t *testing.T, base string) *http.Response {
 	if in.contentType != "" {
 		request.Header.Set("Content-Type", in.contentType)
 	}
-	response, err := gatewayClient.Do(request)
+	response, err := cluster.HTTPClient(nil).Do(request)
 	require.NoError(t, err)
 	t.Cleanup(func() { response.Body.Close() })
 	return response

@@ -11,6 +11,7 @@ import (
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
+	"quorate/tests/compat/cluster/gateway"
 )
 
 // A transport opens a stream, sends the requests, and returns a way to read each response.
@@ -26,7 +27,7 @@ func overChunks(t *testing.T, base, path string, requests ...string) func() ([]b
 }
 
 func overWebsocket(t *testing.T, base, path string, requests ...string) func() ([]byte, error) {
-	socket, err := dialWebsocket(clustertest.Context(t), base+path)
+	socket, err := gateway.DialWebsocket(clustertest.Context(t), base+path, nil)
 	require.NoError(t, err)
 	for _, request := range requests {
 		require.NoError(t, socket.WriteMessage(websocket.TextMessage, []byte(request)))
@@ -42,7 +43,13 @@ func overWebsocket(t *testing.T, base, path string, requests ...string) func() (
 
 // open returns a check that the next response is the same on both sides.
 func (g gateways) open(t *testing.T, over transport, path string, requests ...string) (expectSameResponse func()) {
-	reference, candidate := over(t, g.reference, path, requests...), over(t, g.candidate, path, requests...)
+	referenceOver := over
+	if path == "/election/observe" {
+		// Exception "observe over a websocket": etcd waits for the end of the request's body, which
+		// a websocket does not have. Quorate must say there what etcd says over chunks.
+		referenceOver = overChunks
+	}
+	reference, candidate := referenceOver(t, g.reference, path, requests...), over(t, g.candidate, path, requests...)
 	return func() {
 		t.Helper()
 		want, err := reference()
@@ -101,7 +108,7 @@ func TestAMalformedBodyOnAStreamIsRefused(t *testing.T) {
 	if cluster.IsEtcd(clustertest.Programs(t).Quorate) {
 		t.Skip("etcd does not refuse it")
 	}
-	base := clustertest.StartThree(t).Members[0].ClientURL() + "/v3"
+	base := startGateway(t, clustertest.Programs(t).Quorate) + "/v3"
 	for _, path := range []string{"/watch", "/lease/keepalive", "/election/observe"} {
 		for _, body := range []string{`{"ID":`, `nonsense`, `[]`, `{"ID":true,"name":1,"create_request":1}`} {
 			expectParseError(t, input{path: path, body: body}.answer(t, base))

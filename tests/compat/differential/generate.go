@@ -3,10 +3,13 @@ package differential
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
+
+	"quorate/tests/compat/cluster"
 )
 
 // Leases with at least this TTL outlast any episode.
@@ -19,6 +22,7 @@ type generator struct {
 	// lazyCompactions are confined to some episodes, since hashes cannot be compared after one.
 	lazyCompactions bool
 	fleetingLeases  int64
+	granted         []*pb.AuthRoleGrantPermissionRequest
 }
 
 // A kind is a family of actions and its share of an episode.
@@ -61,7 +65,7 @@ func generateEpisode(seed uint64, index, length int) episode {
 	g.keys = g.keyPool()
 	g.lazyCompactions = g.percent(25)
 
-	e := episode{members: 1}
+	e := episode{members: 1, auth: index%3 == 2}
 	if index%5 == 4 {
 		e.members = 3
 	}
@@ -71,16 +75,27 @@ func generateEpisode(seed uint64, index, length int) episode {
 	case 6:
 		e.gateway = "/v3beta"
 	}
-	for len(e.steps) < length {
-		for _, action := range g.kind().generate(g) {
-			e.steps = append(e.steps, step{action, g.IntN(3)})
-		}
+	var actions []action
+	mix := kinds
+	if e.auth {
+		actions, mix = g.population(), slices.Concat(kinds, authKinds)
 	}
-	e.steps = e.steps[:length]
+	for len(actions) < length {
+		actions = append(actions, g.kind(mix).generate(g)...)
+	}
+	for _, action := range actions[:length] {
+		from := origin{member: g.IntN(3)}
+		if _, fixed := action.(byRoot); fixed {
+			from.caller = cluster.Root
+		} else if e.auth {
+			from.caller = g.caller()
+		}
+		e.steps = append(e.steps, step{action, from})
+	}
 	return e
 }
 
-func (g *generator) kind() kind {
+func (g *generator) kind(kinds []kind) kind {
 	total := 0
 	for _, k := range kinds {
 		total += k.weight

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -37,6 +38,18 @@ func (d *side) normalize(request, reply proto.Message) {
 		}
 	case *pb.LeaseLeasesResponse:
 		slices.SortFunc(reply.Leases, func(a, b *pb.LeaseStatus) int { return cmp.Compare(a.ID, b.ID) })
+	case *pb.AuthenticateResponse:
+		if reply.Token != "" {
+			reply.Token = "a token"
+		}
+	case *pb.AuthRoleGetResponse:
+		// Permissions are listed by key. Those with the same key come in no promised order.
+		byKey := func(a, b *authpb.Permission) int { return bytes.Compare(a.Key, b.Key) }
+		if slices.IsSortedFunc(reply.Perm, byKey) {
+			slices.SortFunc(reply.Perm, func(a, b *authpb.Permission) int {
+				return cmp.Or(byKey(a, b), bytes.Compare(a.RangeEnd, b.RangeEnd))
+			})
+		}
 	case *pb.StatusResponse:
 		mask(&reply.DbSize, &reply.DbSizeInUse)
 		mask(&reply.Leader, &reply.RaftTerm, &reply.RaftIndex, &reply.RaftAppliedIndex)

@@ -7,10 +7,10 @@ import (
 	"sync"
 	"syscall"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
 
 	"quorate/tests/compat/cluster"
+	"quorate/tests/compat/cluster/gateway"
 )
 
 // A side is one of the two clusters being compared.
@@ -19,7 +19,8 @@ type side struct {
 	role    string
 	isEtcd  bool
 	gateway string
-	stream  *watchStream // nil until a step needs one
+	tokens  map[string]string // by user
+	stream  *watchStream      // nil until a step needs one
 }
 
 func (d *side) member(index int) *cluster.Member { return d.Members[index%len(d.Members)] }
@@ -29,7 +30,7 @@ func (d *side) conn(m *cluster.Member) grpc.ClientConnInterface {
 	if d.gateway == "" {
 		return m.Conn()
 	}
-	return gatewayConn{member: m, prefix: d.gateway}
+	return gateway.Conn{Member: m, Prefix: d.gateway}
 }
 
 // catchUp makes members apply all that was acknowledged, so that what they answer from their own
@@ -39,8 +40,8 @@ func (d *side) catchUp(ctx context.Context, members ...*cluster.Member) error {
 		return nil
 	}
 	for _, m := range members {
-		if _, err := pb.NewKVClient(m.Conn()).Range(ctx, &pb.RangeRequest{Key: []byte("absent")}); err != nil {
-			return fmt.Errorf("linearizable read on %s: %w", m.Name, err)
+		if err := m.CatchUp(ctx); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -51,23 +52,27 @@ type session struct {
 	reference, candidate *side
 
 	revision, compacted int64
+	authIsOn            bool
 	hazards             hazards
 	watches             watchSet
 	transcript          []string
 }
 
 func (m match) open(ctx context.Context, e episode) (*session, error) {
-	s := &session{reference: &side{role: "etcd"}, candidate: &side{role: "Quorate"}, revision: 1}
+	s := &session{reference: &side{role: "etcd"}, candidate: &side{role: "Quorate"}, revision: 1, authIsOn: e.auth}
+	s.hazards.grantedEnds = map[[2]string][]string{}
 	configs := map[*side]cluster.Config{
 		// etcd warns of every request that it refuses, which would bury the report.
 		s.reference: {Program: m.reference, Size: 1, Settings: e.settings("error")},
 		s.candidate: {Program: m.candidate, Size: e.members, Settings: e.settings("warn"), DialOptions: m.candidateDialOptions},
 	}
 	err := s.onBothSides(func(d *side) (err error) {
-		d.gateway = e.gateway
+		d.gateway, d.tokens = e.gateway, map[string]string{}
 		d.isEtcd = cluster.IsEtcd(configs[d].Program)
-		d.Cluster, err = cluster.Start(ctx, configs[d])
-		return err
+		if d.Cluster, err = cluster.Start(ctx, configs[d]); err != nil || !e.auth {
+			return err
+		}
+		return d.EnableAuth(ctx)
 	})
 	if err != nil {
 		return nil, errors.Join(err, s.close())
@@ -88,7 +93,7 @@ func (s *session) close() error {
 // playAll returns the steps up to and including the one that showed a difference.
 func (s *session) playAll(ctx context.Context, steps []step) ([]step, error) {
 	for i, step := range steps {
-		if err := step.play(ctx, s, step.member); err != nil {
+		if err := step.play(ctx, s, step.origin); err != nil {
 			return steps[:i+1], err
 		}
 	}
@@ -114,14 +119,26 @@ func (s *session) record(format string, args ...any) {
 	s.transcript = append(s.transcript, fmt.Sprintf(format, args...))
 }
 
+func (s *session) describeOrigin(from origin) string {
+	name := s.candidate.member(from.member).Name
+	if from.caller == "" {
+		return name
+	}
+	return from.caller + " at " + name
+}
+
 // restart stops every member on both sides with a signal, and starts them again.
 type restart struct{ signal syscall.Signal }
 
-func (r restart) play(ctx context.Context, s *session, _ int) error {
+func (r restart) play(ctx context.Context, s *session, _ origin) error {
 	if err := s.closeStream(ctx); err != nil {
 		return err
 	}
 	s.record("restart (%v)", r.signal)
 	s.hazards.noteRestart()
-	return s.onBothSides(func(d *side) error { return d.Restart(ctx, r.signal) })
+	return s.onBothSides(func(d *side) error {
+		// Whether a token survives depends on how much of the log is applied a second time.
+		clear(d.tokens)
+		return d.Restart(ctx, r.signal)
+	})
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"quorate/tests/compat/cluster"
 )
 
 // Each side has one watch stream at a time. Control replies are compared as they come. Events
@@ -16,7 +18,8 @@ import (
 
 // watchSet is what the session knows about the watches on the open streams.
 type watchSet struct {
-	byID map[int64]watch
+	caller string
+	byID   map[int64]watch
 	// settledAt is the revision of the last progress reply.
 	settledAt int64
 	// owesHistory is set while a watch from a past revision awaits its first settling.
@@ -33,11 +36,12 @@ func (w watchSet) ids() []int64 { return slices.Sorted(maps.Keys(w.byID)) }
 
 type createWatch struct{ request *pb.WatchCreateRequest }
 
-func (c createWatch) play(ctx context.Context, s *session, member int) error {
-	if err := s.openStream(ctx, member); err != nil {
+func (c createWatch) play(ctx context.Context, s *session, from origin) error {
+	if err := s.openStream(ctx, from); err != nil {
 		return err
 	}
 	request := resolve(s, c.request)
+	avoidEmptyRanges(request, s.watches.caller)
 	s.record("%s", describe(request))
 	reply, err := s.control(ctx, &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: request}})
 	if err != nil || reply.Canceled {
@@ -51,8 +55,8 @@ func (c createWatch) play(ctx context.Context, s *session, member int) error {
 
 type cancelWatch struct{ id int64 }
 
-func (c cancelWatch) play(ctx context.Context, s *session, member int) error {
-	if err := s.openStream(ctx, member); err != nil {
+func (c cancelWatch) play(ctx context.Context, s *session, from origin) error {
+	if err := s.openStream(ctx, from); err != nil {
 		return err
 	}
 	if _, exists := s.watches.byID[c.id]; exists {
@@ -66,8 +70,8 @@ func (c cancelWatch) play(ctx context.Context, s *session, member int) error {
 
 type requestProgress struct{}
 
-func (requestProgress) play(ctx context.Context, s *session, member int) error {
-	if err := s.openStream(ctx, member); err != nil {
+func (requestProgress) play(ctx context.Context, s *session, from origin) error {
+	if err := s.openStream(ctx, from); err != nil {
 		return err
 	}
 	if len(s.watches.byID) > 0 {
@@ -80,15 +84,18 @@ func (requestProgress) play(ctx context.Context, s *session, member int) error {
 // hangUp ends the stream, so that the next watch starts a new one, perhaps on another member.
 type hangUp struct{}
 
-func (hangUp) play(ctx context.Context, s *session, _ int) error { return s.closeStream(ctx) }
+func (hangUp) play(ctx context.Context, s *session, _ origin) error { return s.closeStream(ctx) }
 
-func (s *session) openStream(ctx context.Context, member int) error {
+func (s *session) openStream(ctx context.Context, from origin) error {
 	if s.watches.byID != nil {
 		return nil
 	}
-	s.record("%s: open a watch stream", s.candidate.member(member).Name)
-	s.watches = watchSet{byID: map[int64]watch{}}
-	return s.onBothSides(func(d *side) error { return d.openStream(ctx, d.member(member)) })
+	if err := s.logIn(ctx, from.caller, from.member); err != nil {
+		return err
+	}
+	s.record("%s: open a watch stream", s.describeOrigin(from))
+	s.watches = watchSet{caller: from.caller, byID: map[int64]watch{}}
+	return s.onBothSides(func(d *side) error { return d.openStream(d.as(ctx, from.caller), d.member(from.member)) })
 }
 
 func (s *session) closeStream(ctx context.Context) error {
@@ -120,8 +127,8 @@ func (s *session) sendUnanswered(ctx context.Context, request *pb.WatchRequest) 
 	if err := s.onBothSides(func(d *side) error { return d.stream.client.Send(request) }); err != nil {
 		return err
 	}
-	emptyRange := &pb.WatchCreateRequest{Key: []byte("b"), RangeEnd: []byte("a")}
-	_, err := s.control(ctx, &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: emptyRange}})
+	beforeTime := &pb.WatchCreateRequest{StartRevision: -1}
+	_, err := s.control(ctx, &pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: beforeTime}})
 	return err
 }
 
@@ -147,7 +154,7 @@ func (s *session) settle(ctx context.Context) error {
 	if s.watches.owesHistory && s.watches.settledAt == s.revision {
 		// etcd may still have spare progress replies at this revision on their way, which know
 		// nothing of the new watch. A write tells them from the one to wait for.
-		if err := (call{request: &pb.PutRequest{Key: []byte("fence")}}).play(ctx, s, 0); err != nil {
+		if err := (call{request: &pb.PutRequest{Key: []byte("fence")}}).play(ctx, s, origin{caller: cluster.Root}); err != nil {
 			return err
 		}
 	}
