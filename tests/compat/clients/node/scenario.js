@@ -71,10 +71,10 @@ async function election() {
   const ann = await chair.campaign("ann").wait();
   const bob = chair.campaign("bob");
   const succession = bob.wait();
-  log(`elected: ${await chair.getLeader()}`);
+  log(`elected: ${await chair.leader()}`);
   await ann.resign();
   await succession;
-  log(`elected: ${await chair.getLeader()}`);
+  log(`elected: ${await chair.leader()}`);
   await bob.resign();
 }
 
