@@ -50,7 +50,7 @@ def run_until(nodes: list[Node], condition: Callable[[], bool]) -> None:
 
 def race(nodes: list[Node]) -> Node:
     with ThreadPoolExecutor(len(nodes)) as pool:
-        won = list(pool.map(lambda node: node.store.attempt_to_acquire_leader(), nodes))
+        won = list(pool.map(lambda node: bool(node.store.attempt_to_acquire_leader()), nodes))
     print("winners:", sum(won))
     winner = nodes[won.index(True)]
     # A node's view is a cache that only its watch keeps current.
@@ -90,7 +90,7 @@ def main(settings: dict[str, Any]) -> None:
     print("the silent leader expired")
     successor = race(nodes)
 
-    print("stepped down:", successor.store.delete_leader(successor.view().leader))
+    print("stepped down:", bool(successor.store.delete_leader(successor.view().leader)))
     run_until(nodes, lambda: all(node.leader() is None for node in nodes))
 
 
