@@ -16,6 +16,7 @@ import (
 // In base64, Zm9v is foo, YmFy is bar and YmF6 is baz.
 
 func TestKeysLeasesAndAWatchWorkAcrossALeaderChange(t *testing.T) {
+	t.Parallel()
 	c := clustertest.StartThree(t)
 	m := c.Members[0]
 	if m == clustertest.Leader(t, c) {
@@ -42,6 +43,7 @@ func TestKeysLeasesAndAWatchWorkAcrossALeaderChange(t *testing.T) {
 }
 
 func TestARefusalHasAnHTTPStatusAndAReason(t *testing.T) {
+	t.Parallel()
 	m := clustertest.StartThree(t).Members[0]
 	request := curl(t, m, "/v3/kv/put", "--data", `{"key":"Zm9v","value":"YmF6","lease":7}`, "--write-out", "%{stderr}%{http_code}")
 	var status strings.Builder

@@ -11,6 +11,7 @@ import (
 var cheapPasswords = cluster.Settings{"bcrypt-cost": 4}
 
 func TestUsersAndRolesAreListedChangedAndDeleted(t *testing.T) {
+	t.Parallel()
 	c, ctl := startConfigured(t, cluster.Config{Settings: cheapPasswords})
 	// etcd answers some of these from the member's own copy.
 	ctl = ctl.on(c.Members[0])
@@ -39,6 +40,7 @@ func TestUsersAndRolesAreListedChangedAndDeleted(t *testing.T) {
 }
 
 func TestPasswordsAndCertificatesLimitUsersAcrossALeaderChange(t *testing.T) {
+	t.Parallel()
 	c, ctl := startConfigured(t, cluster.Config{Settings: cheapPasswords, ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS})
 	certified := func(user string) etcdctl {
 		files, err := c.IssueClient(user)

@@ -8,6 +8,7 @@ import (
 )
 
 func TestGetReadsWhatWasPutThroughAnyMember(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	ctl.on(c.Members[0]).expect("put fruit/b banana", "OK")
 	ctl.on(c.Members[1]).expect("put fruit/c cherry", "OK")
@@ -31,6 +32,7 @@ func TestGetReadsWhatWasPutThroughAnyMember(t *testing.T) {
 }
 
 func TestTxnTakesTheBranchThatItsComparesChoose(t *testing.T) {
+	t.Parallel()
 	_, ctl := startCluster(t)
 	claim := ctl.withInput("create(\"owner\") = \"0\"\n\nput owner me\n\nget owner\n\n")
 	claim.expect("txn", "SUCCESS OK")
@@ -38,6 +40,7 @@ func TestTxnTakesTheBranchThatItsComparesChoose(t *testing.T) {
 }
 
 func TestCompactionDropsOlderRevisionsOnly(t *testing.T) {
+	t.Parallel()
 	_, ctl := startCluster(t)
 	for _, value := range []string{"two", "three", "four"} {
 		ctl.expect("put key "+value, "OK")
@@ -50,6 +53,7 @@ func TestCompactionDropsOlderRevisionsOnly(t *testing.T) {
 }
 
 func TestWatchReplaysHistoryAndThenFollowsChanges(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	ctl.expect("put job/1 queued", "OK")
 
@@ -63,6 +67,7 @@ func TestWatchReplaysHistoryAndThenFollowsChanges(t *testing.T) {
 }
 
 func TestALeaseIsServedByEveryMemberAndTakesItsKeysWithIt(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	var grant struct{ ID int64 }
 	ctl.decode("lease grant 600", &grant)
@@ -87,6 +92,7 @@ func TestALeaseIsServedByEveryMemberAndTakesItsKeysWithIt(t *testing.T) {
 }
 
 func TestTheMembersReportOneHealthyCluster(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	ctl.expect("put key value", "OK")
 	ctl.catchUp()

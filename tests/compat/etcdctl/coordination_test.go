@@ -10,6 +10,7 @@ import (
 )
 
 func TestLockPassesToTheNextInLineAfterTheLeaderIsKilled(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	holder := ctl.start("lock door --ttl=60")
 	key := holder.Line()
@@ -26,6 +27,7 @@ func TestLockPassesToTheNextInLineAfterTheLeaderIsKilled(t *testing.T) {
 }
 
 func TestElectAnnouncesEachWinnerToAListener(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	first := ctl.start("elect chair ann")
 	firstKey := first.Line()

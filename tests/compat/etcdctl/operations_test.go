@@ -11,6 +11,7 @@ import (
 )
 
 func TestMakeMirrorCopiesAPrefixAndThenFollowsIt(t *testing.T) {
+	t.Parallel()
 	c, source := startCluster(t)
 	_, destination := startCluster(t)
 	source.expect("put from/old 1", "OK")
@@ -27,6 +28,7 @@ func TestMakeMirrorCopiesAPrefixAndThenFollowsIt(t *testing.T) {
 }
 
 func TestAlarmDisarmLetsWritesThroughAgain(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	maintenance := pb.NewMaintenanceClient(c.Members[0].Conn())
 	status, err := maintenance.Status(t.Context(), &pb.StatusRequest{})
@@ -47,6 +49,7 @@ func TestAlarmDisarmLetsWritesThroughAgain(t *testing.T) {
 }
 
 func TestVersionNamesTheAPIThatTheMembersServe(t *testing.T) {
+	t.Parallel()
 	c, ctl := startCluster(t)
 	_, api, found := strings.Cut(strings.TrimSpace(ctl.run("version")), "API version: ")
 	var statuses []struct{ Status struct{ Version string } }

@@ -18,6 +18,7 @@ func candidacy(session *concurrency.Session, value string) *v3electionpb.Campaig
 }
 
 func TestOfficePassesFromLibraryToServiceAndBackWhileBothObserve(t *testing.T) {
+	t.Parallel()
 	ctx, c, client := start(t)
 	// A call to the service ends with its member, so it keeps to one that will survive.
 	service := v3electionpb.NewElectionClient(followers(t, c)[0].Conn())
@@ -69,6 +70,7 @@ func TestOfficePassesFromLibraryToServiceAndBackWhileBothObserve(t *testing.T) {
 }
 
 func TestACandidateWhoseLeaseEndsIsNeverElected(t *testing.T) {
+	t.Parallel()
 	if cluster.IsEtcd(clustertest.Programs(t).Quorate) {
 		t.Skip("etcd tells such a candidate that it has won")
 	}

@@ -21,6 +21,7 @@ import (
 )
 
 func TestCallsAndStreamsThatRequireALeaderEndWithoutOne(t *testing.T) {
+	t.Parallel()
 	ctx, c, _ := start(t)
 	survivor, others := c.Members[0], c.Members[1:]
 	client, demanding := connect(t, c.Members[:1]), clientv3.WithRequireLeader(ctx)
@@ -130,6 +131,7 @@ func leavesFateUnknown(err error) bool {
 }
 
 func TestASessionOutlivesItsTTLAcrossALeaderChange(t *testing.T) {
+	t.Parallel()
 	const ttl = 6
 	ctx, c, client := start(t)
 	kept, err := client.Grant(ctx, ttl)

@@ -52,6 +52,7 @@ var lockers = map[string]func(*concurrency.Session) locker{
 }
 
 func TestALockPassesBetweenMutexAndServiceAfterTheLeaderIsKilled(t *testing.T) {
+	t.Parallel()
 	for from, to := range map[string]string{"mutex": "service", "service": "mutex"} {
 		t.Run(from+" to "+to, func(t *testing.T) {
 			ctx, c, client := start(t)
@@ -76,6 +77,7 @@ func TestALockPassesBetweenMutexAndServiceAfterTheLeaderIsKilled(t *testing.T) {
 }
 
 func TestMutexesAndTheServiceExcludeEachOtherUnderContention(t *testing.T) {
+	t.Parallel()
 	const rounds = 10
 	ctx, c, client := start(t)
 	put(t, client, "tally", "")
@@ -111,6 +113,7 @@ func TestMutexesAndTheServiceExcludeEachOtherUnderContention(t *testing.T) {
 }
 
 func TestAWaiterWhoseLeaseIsRevokedNeverGetsTheLock(t *testing.T) {
+	t.Parallel()
 	ctx, _, client := start(t)
 	for kind, newLocker := range lockers {
 		t.Run(kind, func(t *testing.T) {
@@ -128,6 +131,7 @@ func TestAWaiterWhoseLeaseIsRevokedNeverGetsTheLock(t *testing.T) {
 }
 
 func TestAWaiterWhoseLeaseExpiresNeverGetsTheLock(t *testing.T) {
+	t.Parallel()
 	ctx, _, client := start(t)
 	holder := concurrency.NewMutex(newSession(t, client), lockName)
 	require.NoError(t, holder.Lock(ctx))
@@ -143,6 +147,7 @@ func TestAWaiterWhoseLeaseExpiresNeverGetsTheLock(t *testing.T) {
 }
 
 func TestAWaiterThatHangsUpLeavesTheQueue(t *testing.T) {
+	t.Parallel()
 	ctx, _, client := start(t)
 	holder, waiter := lockers["mutex"](newSession(t, client)), lockers["service"](newSession(t, client))
 	require.NoError(t, holder.Lock(ctx))

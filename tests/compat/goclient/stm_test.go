@@ -12,6 +12,7 @@ import (
 )
 
 func TestConflictingSTMTransfersEachTakeEffectOnce(t *testing.T) {
+	t.Parallel()
 	const transfersPerLevel = 6
 	levels := []concurrency.Isolation{concurrency.SerializableSnapshot, concurrency.Serializable, concurrency.RepeatableReads}
 	ctx, c, client := start(t)

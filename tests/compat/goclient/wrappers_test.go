@@ -23,6 +23,7 @@ import (
 )
 
 func TestANamespaceSeesOnlyItsOwnKeysEventsAndLeaseAttachments(t *testing.T) {
+	t.Parallel()
 	ctx, c, client := start(t)
 	kv, lease := namespace.NewKV(client, "tenant/"), newSession(t, client).Lease()
 	watch := namespace.NewWatcher(client, "tenant/").Watch(ctx, "", clientv3.WithPrefix(), clientv3.WithRev(1))
@@ -44,6 +45,7 @@ func TestANamespaceSeesOnlyItsOwnKeysEventsAndLeaseAttachments(t *testing.T) {
 }
 
 func TestAMirrorGetsOneSnapshotAndThenEveryLaterChange(t *testing.T) {
+	t.Parallel()
 	// More keys than the syncer reads in one page.
 	const batches, batchSize = 12, 100
 	ctx, c, client := start(t)
@@ -81,6 +83,7 @@ func TestAMirrorGetsOneSnapshotAndThenEveryLaterChange(t *testing.T) {
 
 // The members themselves stand in for the service that is being discovered.
 func TestTheNamingResolverFollowsLeasedRegistrations(t *testing.T) {
+	t.Parallel()
 	ctx, c, client := start(t)
 	registry, err := endpoints.NewManager(client, "service")
 	require.NoError(t, err)
@@ -120,6 +123,7 @@ func TestTheNamingResolverFollowsLeasedRegistrations(t *testing.T) {
 }
 
 func TestGzipCarriesCallsAndStreams(t *testing.T) {
+	t.Parallel()
 	ctx, c, plain := start(t)
 	client := connect(t, c.Members, grpc.WithDefaultCallOptions(grpc.UseCompressor(gzip.Name)))
 	value := strings.Repeat("squeeze ", 50_000)
