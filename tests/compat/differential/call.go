@@ -56,6 +56,9 @@ func (c call) play(ctx context.Context, s *session, from origin) error {
 	if err := s.logIn(ctx, from.caller, from.member); err != nil {
 		return err
 	}
+	if s.authIsOn && s.reference.tokens[from.caller] == "" && slipsPastEtcdsAuth(c.request) {
+		return nil
+	}
 
 	s.record("%s: %v", s.describeOrigin(from), c)
 	var want, got proto.Message

@@ -79,6 +79,15 @@ func avoidEmptyRanges(request proto.Message, caller string) {
 	})
 }
 
+// Exception "anonymous empty txn": etcd checks a txn key by key, so one that names none shows the
+// revision to a caller without a token. Quorate refuses that caller. Such a txn is not sent.
+func slipsPastEtcdsAuth(request proto.Message) bool {
+	txn, isTxn := request.(*pb.TxnRequest)
+	return isTxn && len(txn.Compare) == 0 && !slices.ContainsFunc(slices.Concat(txn.Success, txn.Failure), func(op *pb.RequestOp) bool {
+		return op.GetRequestTxn() == nil || !slipsPastEtcdsAuth(op.GetRequestTxn())
+	})
+}
+
 // sidestepEtcdBugs returns the request to send to etcd, and a repair for its reply.
 func sidestepEtcdBugs(request proto.Message) (proto.Message, func(reply proto.Message)) {
 	sent := proto.Clone(request)
