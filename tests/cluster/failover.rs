@@ -48,7 +48,8 @@ impl Load {
         self.writers.shutdown().await;
         cluster.converged().await;
         let all = Some(GetOptions::new().with_prefix());
-        let stored = cluster[0].client().await.get("load/", all).await.unwrap().take_kvs();
+        let running = cluster.members.iter().find(|member| member.is_running()).unwrap();
+        let stored = running.client().await.get("load/", all).await.unwrap().take_kvs();
         assert!(stored.iter().all(|kv| kv.version() == 1 && kv.key() == kv.value()));
         let stored: BTreeMap<_, _> =
             stored.iter().map(|kv| (kv.key_str().unwrap(), kv.mod_revision())).collect();

@@ -4,9 +4,15 @@
 
 mod harness;
 
+mod bootstrap;
+mod concurrency;
+mod examples;
 mod failover;
+mod gateway;
 mod kv;
 mod lease;
+mod limits;
+mod membership;
 mod probes;
 mod recovery;
 mod startup;

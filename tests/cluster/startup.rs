@@ -3,7 +3,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::harness::{Cluster, Member, until};
+use crate::harness::{Cluster, Member};
 
 fn contents(path: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     match fs::read_dir(path) {
@@ -56,21 +56,6 @@ async fn the_data_is_for_its_owner_only_and_the_log_can_live_apart() {
     let mode = |path| fs::metadata(cluster[0].path(path)).unwrap().permissions().mode() & 0o777;
     assert_eq!(["data", "data/member/snap", "elsewhere"].map(mode), [0o700; 3]);
     assert_eq!(["data/member/snap/db", "elsewhere/0000000000000000.log"].map(mode), [0o600; 2]);
-}
-
-#[tokio::test]
-async fn a_member_of_another_cluster_is_turned_away_and_both_sides_say_why() {
-    let mut cluster = Cluster::prepare(3, "initial-cluster-token: ours");
-    cluster[2].edit_config("ours", "theirs");
-    cluster.members.iter_mut().for_each(Member::spawn);
-    cluster[0].healthy().await;
-    for n in [0, 2] {
-        until("it is logged", async || {
-            cluster[n].log().contains("cluster ID mismatch").then_some(())
-        })
-        .await;
-    }
-    assert_eq!(cluster[2].get("/health").await.unwrap().0, 503);
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 use prost::Message;
-use prost_reflect::{DeserializeOptions, DynamicMessage, MessageDescriptor, SerializeOptions};
+use prost_reflect::{
+    DeserializeOptions, DynamicMessage, Kind, MessageDescriptor, SerializeOptions,
+};
+use serde_json::Value;
 use tonic::Status;
 
 const READING: DeserializeOptions = DeserializeOptions::new().deny_unknown_fields(false);
@@ -12,9 +15,38 @@ pub fn to_protobuf(json: &[u8], descriptor: &MessageDescriptor) -> Result<Vec<u8
     let mut reader = serde_json::Deserializer::from_slice(json);
     let message =
         DynamicMessage::deserialize_with_options(descriptor.clone(), &mut reader, &READING);
+    let message = message.or_else(|error| {
+        let Ok(mut value) = serde_json::from_slice(json) else { return Err(error) };
+        respell_integers(&mut value, &Kind::Message(descriptor.clone()));
+        DynamicMessage::deserialize_with_options(descriptor.clone(), value, &READING)
+    });
     message.map(|message| message.encode_to_vec()).map_err(|error| {
         Status::invalid_argument(format!("the body is not a valid {}: {error}", descriptor.name()))
     })
+}
+
+/// Go also takes an integer that is written with a fraction or an exponent, such as "3.6e3".
+fn respell_integers(value: &mut Value, kind: &Kind) {
+    match (&mut *value, kind) {
+        (Value::Array(items), _) => items.iter_mut().for_each(|item| respell_integers(item, kind)),
+        (Value::Object(fields), Kind::Message(message)) => {
+            for (name, value) in fields {
+                if let Some(field) =
+                    message.get_field_by_json_name(name).or(message.get_field_by_name(name))
+                {
+                    respell_integers(value, &field.kind());
+                }
+            }
+        }
+        (Value::String(text), Kind::Int64 | Kind::Uint64 | Kind::Int32 | Kind::Uint32) => {
+            // Below this, a float holds every integer exactly.
+            let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < 2f64.powi(53);
+            if let Some(number) = serde_json::from_str(text).ok().filter(is_whole) {
+                *value = (number as i64).into();
+            }
+        }
+        _ => {}
+    }
 }
 
 pub fn from_protobuf(encoded: Bytes, descriptor: &MessageDescriptor) -> Result<Vec<u8>, Status> {

@@ -48,6 +48,10 @@ impl Member {
         fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
     }
 
+    pub fn add_config(&self, lines: &str) {
+        self.edit_config("data-dir: data\n", &format!("data-dir: data\n{lines}\n"));
+    }
+
     pub fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
         command.args(["--config-file", "config.yaml"]).current_dir(&self.dir).env_clear();
@@ -84,6 +88,25 @@ impl Member {
         status
     }
 
+    /// Starts the member if need be, and expects it to give up with all of these words.
+    pub async fn stops_saying(&mut self, words: &[&str]) {
+        if !self.is_running() {
+            self.spawn();
+        }
+        assert_eq!(self.exited().await.code(), Some(1));
+        let log = self.log();
+        let last = log.lines().rfind(|line| line.contains("ERROR")).unwrap();
+        assert!(words.iter().all(|words| last.contains(words)), "{last}");
+    }
+
+    pub async fn until_logged(&self, words: &str) {
+        until(words, async || self.log().contains(words).then_some(())).await;
+    }
+
+    pub async fn id(&self) -> u64 {
+        self.client().await.status().await.unwrap().header().unwrap().member_id()
+    }
+
     pub async fn terminate(&mut self) {
         self.signal(Signal::TERM);
         assert!(self.exited().await.success());
@@ -100,6 +123,12 @@ impl Member {
 
     pub async fn get(&self, path: &str) -> Option<(u16, String)> {
         self.http(&format!("GET {path} HTTP/1.0\r\n\r\n")).await
+    }
+
+    pub async fn post(&self, path: &str, body: &str) -> (u16, String) {
+        let request =
+            format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        self.http(&request).await.unwrap()
     }
 
     /// The status and the body that answer a raw HTTP/1.0 request.

@@ -6,9 +6,9 @@ use std::ops::Index;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-use etcd_client::{Client, GetOptions};
+use etcd_client::{Client, GetOptions, MemberAddOptions};
 
-pub use member::Member;
+pub use member::{Member, peer_url};
 
 /// Far more than anything should take, since tests share a machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -41,6 +41,11 @@ pub fn refusal<T: std::fmt::Debug>(result: Result<T, etcd_client::Error>) -> (to
         Err(etcd_client::Error::GRpcStatus(status)) => (status.code(), status.message().to_owned()),
         other => panic!("expected a refusal, got {other:?}"),
     }
+}
+
+/// As [`refusal`], for a test that minds only the text.
+pub fn refusal_text<T: std::fmt::Debug>(result: Result<T, etcd_client::Error>) -> String {
+    refusal(result).1
 }
 
 pub async fn keys(client: &mut Client, prefix: &str) -> Vec<String> {
@@ -77,6 +82,24 @@ impl Cluster {
         }
     }
 
+    /// Announces a member through member `through`, and returns its number and id. It is not started.
+    pub async fn add(&mut self, through: usize, learner: bool, settings: &str) -> (usize, u64) {
+        let (number, host) = (self.members.len(), own_host());
+        let options = learner.then(|| MemberAddOptions::new().with_is_learner());
+        let added =
+            self[through].client().await.member_add([peer_url(&host)], options).await.unwrap();
+        let (id, name) = (added.member().unwrap().id(), format!("m{number}"));
+        let listed = added.member_list().iter().map(|member| {
+            let name = if member.id() == id { &name } else { member.name() };
+            format!("{name}={}", member.peer_urls()[0])
+        });
+        let listed = listed.collect::<Vec<_>>().join(",");
+        let settings =
+            format!("initial-cluster: {listed}\ninitial-cluster-state: existing\n{settings}\n");
+        self.members.push(Member::new(&name, host, &settings));
+        (number, id)
+    }
+
     /// The members' numbers, the leader's first.
     pub async fn roles(&self) -> [usize; 3] {
         until("a member leads", async || {
@@ -90,11 +113,11 @@ impl Cluster {
         .await
     }
 
-    /// Waits until every member has the same revision and the same hash.
+    /// Waits until every running member has the same revision and the same hash.
     pub async fn converged(&self) {
         until("the members agree", async || {
             let mut hashes = Vec::new();
-            for member in &self.members {
+            for member in self.members.iter().filter(|member| member.is_running()) {
                 let hash = member.client().await.hash_kv(0).await.ok()?;
                 hashes.push((hash.header()?.revision(), hash.hash()));
             }

@@ -1,3 +1,4 @@
+mod membership;
 mod rig;
 
 use protobuf::Message as _;

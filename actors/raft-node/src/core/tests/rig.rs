@@ -8,11 +8,14 @@ use quorate_messages::apply::{Committed, Outcome};
 use quorate_messages::consensus::{
     Confirmed, PeerEvent, Propose, ReadBarrier, StoreProgress, Waiter,
 };
+use quorate_messages::membership::Steering;
 use quorate_messages::peer::ToPeer;
 use quorate_messages::snapshot::{Install, StagedSnapshot};
 use quorate_messages::{Envelope, Fault, LogIndex, MemberId, Pending, Reply, Term, Time};
 use quorate_proto::etcdserverpb::Member;
-use quorate_proto::quorate::{Cluster, LogPoint, VoteState, peer_message::Kind};
+use quorate_proto::quorate::{
+    Cluster, LogPoint, MemberChange, VoteState, member_change, peer_message::Kind,
+};
 
 use crate::log::{LogRequest, LogWrite};
 use crate::{Config, Core, Effect, RecoveredLog};
@@ -125,6 +128,18 @@ impl Rig {
         self.sites[member]
             .core
             .propose(Propose { command: command.into(), only_in, waiter }, self.now);
+        outcome
+    }
+
+    /// The change is decided on what the member has committed now.
+    pub fn change(&mut self, member: usize, kind: member_change::Kind) -> Pending<Outcome> {
+        let ((reply, outcome), status) = (Reply::channel(), self.sites[member].core.status());
+        let steering = Steering::Change {
+            change: MemberChange { request_id: 0, kind: Some(kind) },
+            decided: Confirmed { index: status.committed, term: status.term },
+            waiter: Waiter { envelope: self.envelope(), reply, permit: None },
+        };
+        self.sites[member].core.steer(steering, self.now);
         outcome
     }
 
