@@ -88,6 +88,14 @@ func (c *Cluster) speaksAsRoot(ctx context.Context) bool {
 
 func (c *Cluster) renewRootToken(ctx context.Context, conn *grpc.ClientConn) error {
 	token, err := LogIn(ctx, conn, Root, Password(Root))
+	if errors.Is(err, rpctypes.ErrGRPCNotSupportedForLearner) {
+		// A learner takes the tokens that voters give out.
+		for _, m := range c.Running() {
+			if token, err = LogIn(ctx, m.Conn(), Root, Password(Root)); err == nil {
+				break
+			}
+		}
+	}
 	if err != nil {
 		return fmt.Errorf("log in as %s: %w", Root, err)
 	}

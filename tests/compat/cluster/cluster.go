@@ -121,7 +121,7 @@ func (c *Cluster) prepareMember() (*Member, error) {
 		return nil, err
 	}
 	name := fmt.Sprintf("m%d", c.prepared)
-	m := &Member{Name: name, cluster: c, client: client, peer: peer, dir: filepath.Join(c.dir, name)}
+	m := &Member{Name: name, Program: c.config.Program, cluster: c, client: client, peer: peer, dir: filepath.Join(c.dir, name)}
 	m.Settings = Settings{
 		"name":                        m.Name,
 		"data-dir":                    m.DataDir(),
@@ -212,6 +212,9 @@ func (c *Cluster) Leader(ctx context.Context) (*Member, error) {
 	return leader, err
 }
 
+// IsEtcd tells whether the members are real etcd.
+func (c *Cluster) IsEtcd() bool { return IsEtcd(c.config.Program) }
+
 // Running lists the members that have not been stopped.
 func (c *Cluster) Running() []*Member {
 	return slices.DeleteFunc(slices.Clone(c.Members), func(m *Member) bool { return m.process == nil })
@@ -233,7 +236,7 @@ func ClientURLs(members ...*Member) []string {
 func (c *Cluster) Logs() string {
 	var logs strings.Builder
 	for _, m := range c.Members {
-		fmt.Fprintf(&logs, "--- log of %s %s\n%s", filepath.Base(c.config.Program), m.Name, m.logTail())
+		fmt.Fprintf(&logs, "--- log of %s %s\n%s", filepath.Base(m.Program), m.Name, m.logTail())
 	}
 	return logs.String()
 }

@@ -28,7 +28,8 @@ const logTailLines = 30
 // A Member is one server. Its ports, data and log last across restarts.
 type Member struct {
 	Name string
-	// Settings take effect at the next start.
+	// Program and Settings take effect at the next start.
+	Program  string
 	Settings Settings
 	// ClientFiles and PeerFiles are what the two ports serve TLS with, if they do.
 	ClientFiles, PeerFiles certs.Files
@@ -132,7 +133,7 @@ func (m *Member) Start() error {
 	if err != nil {
 		return err
 	}
-	cmd := m.Command(context.Background(), c.config.Program)
+	cmd := m.Command(context.Background(), m.Program)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		conn.Close()

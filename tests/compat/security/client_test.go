@@ -5,8 +5,6 @@ package security
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -110,32 +108,4 @@ func (s server) get(config *tls.Config, url string, headers ...string) page {
 	got, err := s.fetch(config, http.MethodGet, url, "", headers...)
 	require.NoError(s, err)
 	return got
-}
-
-// expectServed tries gRPC and HTTP on the client port, each on a new connection.
-func (s server) expectServed(config *tls.Config) {
-	s.Helper()
-	require.NoError(s, put(s.asRoot(), s.dial(config), ownKey))
-	require.Equal(s, http.StatusOK, s.get(config, s.ClientURL()+"/health").StatusCode)
-}
-
-func (s server) expectRefused(config *tls.Config) {
-	s.Helper()
-	require.Equal(s, codes.Unavailable, status.Code(put(s.asRoot(), s.dial(config), ownKey)))
-	s.expectNoAnswer(config, s.ClientURL())
-}
-
-// expectNoAnswer makes a request, since under TLS 1.3 a client learns of a refusal only after its
-// side of the handshake has succeeded.
-func (s server) expectNoAnswer(config *tls.Config, base string) {
-	s.Helper()
-	_, err := s.fetch(config, http.MethodGet, base+"/version", "")
-	require.Error(s, err)
-	require.False(s, errors.Is(err, context.DeadlineExceeded), "a refusal must not be a hang")
-}
-
-// presented is the certificate that a port shows now.
-func (s server) presented(base string) *x509.Certificate {
-	s.Helper()
-	return s.get(s.TLS, base+"/version").TLS.PeerCertificates[0]
 }

@@ -5,12 +5,9 @@
 package security
 
 import (
-	"context"
-	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -102,27 +99,24 @@ func (s server) replace(path string, contents []byte) {
 	require.NoError(s, certs.Replace(path, contents))
 }
 
-// awaitLog waits for a line that holds all the parts, in upper or lower case.
+// onBoth runs a test on etcd too, which shows that what it expects is what etcd does.
+func onBoth(t *testing.T, test func(t *testing.T, program string)) {
+	t.Parallel()
+	programs := clustertest.Programs(t)
+	t.Run("etcd", func(t *testing.T) { test(t, programs.Etcd) })
+	t.Run("Quorate", func(t *testing.T) { test(t, programs.Quorate) })
+}
+
+// awaitLog checks nothing on etcd, whose wording is its own.
 func (s server) awaitLog(parts ...string) {
 	s.Helper()
-	clustertest.Await(s.T, func(context.Context) error { return s.findInLog(parts) })
-}
-
-func (s server) findInLog(parts []string) error {
-	for line := range strings.Lines(strings.ToLower(s.Member.Log())) {
-		if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, strings.ToLower(part)) }) {
-			return nil
-		}
+	if !s.cluster.IsEtcd() {
+		clustertest.AwaitLog(s.T, s.Member, parts...)
 	}
-	return fmt.Errorf("no line of %s's log holds all of %q", s.Member.Name, parts)
 }
 
-// expectNoStart expects the member to end with an error, and with a line that holds all the parts.
 func (s server) expectNoStart(parts ...string) {
 	s.Helper()
 	require.NoError(s, s.Start())
-	code, err := s.AwaitExit()
-	require.NoError(s, err)
-	require.Positive(s, code)
-	require.NoError(s, s.findInLog(parts))
+	clustertest.ExpectFailure(s.T, s.Member, parts...)
 }

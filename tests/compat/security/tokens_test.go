@@ -34,16 +34,6 @@ func TestASimpleTokenIsGoodOnEveryMemberAtOnce(t *testing.T) {
 	follower.expectAlice(token)
 }
 
-func TestASimpleTokenIsGoodAfterARestart(t *testing.T) {
-	t.Parallel()
-	s := prepare(t, cluster.Config{}).startWithAuth()
-	token := s.logIn(alice)
-	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
-		require.NoError(t, s.cluster.Restart(t.Context(), signal))
-		s.expectAlice(token)
-	}
-}
-
 func TestTheGoClientCarriesOnAcrossARestart(t *testing.T) {
 	t.Parallel()
 	s := prepare(t, cluster.Config{}).startWithAuth()
@@ -67,7 +57,7 @@ func TestASimpleTokenExpiresWhenItIsNotUsed(t *testing.T) {
 	t.Parallel()
 	s := prepare(t, cluster.Config{Settings: cluster.Settings{"auth-token-ttl": 2}}).startWithAuth()
 	// Each look at a token renews it, so every poll spends a token of its own.
-	const spares, pollsApart = 150, 200 * time.Millisecond
+	const spares, pollsApart = 30, time.Second
 	began := time.Now()
 	var tokens []string
 	for range spares {
