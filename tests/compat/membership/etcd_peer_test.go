@@ -1,0 +1,65 @@
+package membership
+
+// Quorate gives out etcd's ids, and cannot be in one cluster with it.
+
+import (
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate/tests/compat/cluster"
+	"quorate/tests/compat/cluster/clustertest"
+)
+
+// expectTheSameIDsFromEtcd founds the running cluster once more, with etcd.
+func (g group) expectTheSameIDsFromEtcd(between func()) {
+	g.t.Helper()
+	ids := func() (all []uint64) {
+		for _, m := range g.Members {
+			header := g.status(m).Header
+			all = append(all, header.ClusterId, header.MemberId)
+		}
+		return all
+	}
+	ours := ids()
+	for _, m := range g.Members {
+		require.NoError(g.t, m.Stop(syscall.SIGKILL))
+		require.NoError(g.t, os.RemoveAll(m.DataDir()))
+		m.Program = clustertest.Programs(g.t).Etcd
+	}
+	between()
+	g.start()
+	require.Equal(g.t, ids(), ours)
+}
+
+func TestFoundersHaveTheIDsThatEtcdWouldGiveThem(t *testing.T) {
+	t.Parallel()
+	start(t, cluster.Config{Size: 3}).expectTheSameIDsFromEtcd(func() {})
+}
+
+func TestAMemberWhosePeerIsEtcdStopsAndNamesIt(t *testing.T) {
+	t.Parallel()
+	programs := clustertest.Programs(t)
+	expectStop := func(t *testing.T, m, etcd *cluster.Member) {
+		t.Helper()
+		m.Program = programs.Quorate
+		require.NoError(t, m.Start())
+		clustertest.ExpectFailure(t, m, etcd.PeerURL(), "etcd's peer protocol", "snapshot restore")
+	}
+	for name, protection := range map[string]cluster.Protection{"plain": cluster.Plain, "TLS": cluster.MutualTLS} {
+		t.Run("founding, "+name, func(t *testing.T) {
+			g := prepare(t, cluster.Config{Program: programs.Etcd, Size: 2, PeerPort: protection})
+			require.NoError(t, g.Members[0].Start())
+			expectStop(t, g.Members[1], g.Members[0])
+		})
+		t.Run("joining, "+name, func(t *testing.T) {
+			g := start(t, cluster.Config{Program: programs.Etcd, PeerPort: protection})
+			etcd, m := g.Members[0], g.grow()
+			g.add(etcd, learnerAt(m.PeerURL()), nil)
+			expectStop(t, m, etcd)
+			g.put(etcd, "unharmed")
+		})
+	}
+}
