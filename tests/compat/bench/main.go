@@ -1,4 +1,4 @@
-// Bench drives etcd and Quorate in turn with etcd's own load generator, and prints a table that
+// Bench puts etcd and Quorate in turn through the experiments of rows.go, and prints a table that
 // compares them. Run it through tests/bench/run, which builds what it needs.
 package main
 
@@ -24,7 +24,7 @@ type bench struct {
 	programs cluster.Programs
 	dir      string
 	rounds   int
-	scale    float64
+	sizes
 }
 
 func main() {
@@ -32,10 +32,13 @@ func main() {
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many rounds")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply each row's number of requests by this")
+	flag.IntVar(&b.permissions, "permissions", 10_000, "how many permissions the user with many has")
+	flag.IntVar(&b.cycles, "cycles", 1_000, "how often a member is added, promoted and removed")
+	flag.IntVar(&b.megabytes, "megabytes", 1_000, "how much data a new member catches up on")
 	flag.StringVar(&b.dir, "dir", "", "keep data directories here, on a real disk (default: target/bench)")
 	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put' or '1 client'")
 	flag.Parse()
-	if flag.NArg() > 0 || b.rounds < 1 || b.scale <= 0 {
+	if flag.NArg() > 0 || b.rounds < 1 || !b.areValid() {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -45,7 +48,7 @@ func main() {
 }
 
 func (b bench) run(filter string) error {
-	selected, err := selectRows(filter)
+	selected, err := selectRows(b.rows(), filter)
 	if err != nil {
 		return err
 	}
@@ -71,16 +74,18 @@ func (b bench) run(filter string) error {
 }
 
 func (b bench) compare(ctx context.Context, r row) (result, error) {
-	r.requests = max(minRequests, int(float64(r.requests)*b.scale))
 	res := result{row: r.name}
 	servers := []struct {
 		name, program string
 		rounds        *[]measurement
 	}{{"etcd", b.programs.Etcd, &res.etcd}, {"Quorate", b.programs.Quorate, &res.quorate}}
+	if r.quorateOnly {
+		servers = servers[1:]
+	}
 
 	for round := range b.rounds {
 		for _, server := range servers {
-			m, err := b.measure(ctx, server.program, r)
+			m, err := b.measure(ctx, server.program, r.experiment)
 			if err != nil {
 				return res, fmt.Errorf("%s: %w", server.name, err)
 			}
@@ -93,12 +98,12 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	return res, nil
 }
 
-func selectRows(filter string) ([]row, error) {
+func selectRows(rows []row, filter string) ([]row, error) {
 	pattern, err := regexp.Compile(filter)
 	if err != nil {
 		return nil, err
 	}
-	selected := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !pattern.MatchString(r.name) })
+	selected := slices.DeleteFunc(rows, func(r row) bool { return !pattern.MatchString(r.name) })
 	if len(selected) == 0 {
 		return nil, errors.New("no row matches --rows")
 	}

@@ -3,81 +3,58 @@ package main
 import (
 	"context"
 	"fmt"
-	"strings"
-
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"quorate/tests/compat/cluster"
 )
 
-// A row is one line of the table.
+// A row is one entry of the table.
 type row struct {
-	name                 string
-	workload             workload
-	connections, clients int
-	// requests keeps etcd busy for a few seconds on two cores.
-	requests int
+	name       string
+	experiment experiment
+	// quorateOnly is for what etcd would take hours over.
+	quorateOnly bool
 }
 
-var rows = []row{
-	{"put, 1 client", puts{}, 1, 1, 1_500},
-	{"put, 1,000 clients", puts{}, 100, 1000, 20_000},
-	{"linearizable get, 1 client", gets{}, 1, 1, 3_000},
-	{"linearizable get, 1,000 clients", gets{}, 100, 1000, 35_000},
+// An experiment gets a fresh cluster for each round.
+type experiment interface {
+	// configure changes the servers' default settings.
+	configure(*cluster.Config)
+	run(context.Context, cluster.Programs, *cluster.Cluster) (measurement, error)
 }
 
-const (
-	keyBytes   = 8
-	valueBytes = 256
-)
-
-// A workload is what the load generator does, and what must be true before and after.
-type workload interface {
-	prepare(ctx context.Context, kv pb.KVClient) error
-	arguments(requests int) []string
-	// writes is how many keys, each written once, the store must hold afterwards.
-	writes(requests int) int
+// sizes are what flags can change about the rows.
+type sizes struct {
+	scale                          float64
+	permissions, cycles, megabytes int
 }
 
-// puts writes a new key each time, so that a lost write shows in the count.
-type puts struct{}
-
-func (puts) prepare(context.Context, pb.KVClient) error { return nil }
-
-func (puts) arguments(requests int) []string {
-	return strings.Fields(fmt.Sprintf("put --key-size=%d --val-size=%d --sequential-keys --key-space-size=%d", keyBytes, valueBytes, requests))
+func (s sizes) areValid() bool {
+	return s.scale > 0 && min(s.permissions, s.cycles, s.megabytes) > 0
 }
 
-func (puts) writes(requests int) int { return requests }
+const fewPermissions = 10
 
-// gets reads one key that exists.
-type gets struct{}
-
-var readKey = strings.Repeat("k", keyBytes)
-
-func (gets) prepare(ctx context.Context, kv pb.KVClient) error {
-	_, err := kv.Put(ctx, &pb.PutRequest{Key: []byte(readKey), Value: make([]byte, valueBytes)})
-	return err
-}
-
-func (gets) arguments(int) []string { return []string{"range", readKey, "--consistency=l"} }
-
-func (gets) writes(int) int { return 1 }
-
-// readBack checks that a member holds every write, whole and applied exactly once.
-func readBack(ctx context.Context, m *cluster.Member, writes int) error {
-	all, err := pb.NewKVClient(m.Conn()).Range(ctx, &pb.RangeRequest{Key: []byte{0}, RangeEnd: []byte{0}})
-	if err != nil {
-		return err
-	}
-	if revision := all.GetHeader().GetRevision(); len(all.Kvs) != writes || revision != int64(writes)+1 {
-		return fmt.Errorf("%s holds %d keys at revision %d after %d writes", m.Name, len(all.Kvs), revision, writes)
-	}
-	for _, kv := range all.Kvs {
-		// The load generator draws one random value and writes it to every key.
-		if len(kv.Key) != keyBytes || len(kv.Value) != valueBytes || string(kv.Value) != string(all.Kvs[0].Value) {
-			return fmt.Errorf("%s holds something that was not written: %v", m.Name, kv)
+// The numbers of requests keep etcd busy for a few seconds on two cores.
+func (s sizes) rows() []row {
+	// With fewer requests, the load generator reports no 99th percentile.
+	scaled := func(requests float64) int { return max(200, int(requests*s.scale)) }
+	checked := func(permissions int) row {
+		return row{
+			name:       fmt.Sprintf("serializable get by a user with %d permissions, 100 clients", permissions),
+			experiment: traffic{gets{serializable: true}, manyPermissions(permissions), 10, 100, scaled(50_000)},
 		}
 	}
-	return nil
+	return []row{
+		{name: "put, 1 client", experiment: traffic{puts{}, unguarded{}, 1, 1, scaled(1_500)}},
+		{name: "put, 1,000 clients", experiment: traffic{puts{}, unguarded{}, 100, 1000, scaled(20_000)}},
+		{name: "linearizable get, 1 client", experiment: traffic{gets{}, unguarded{}, 1, 1, scaled(3_000)}},
+		{name: "linearizable get, 1,000 clients", experiment: traffic{gets{}, unguarded{}, 100, 1000, scaled(35_000)}},
+		{name: "put with TLS and a token, 1 client", experiment: traffic{puts{}, tlsAndToken{}, 1, 1, scaled(1_500)}},
+		{name: "put with TLS and a token, 1,000 clients", experiment: traffic{puts{}, tlsAndToken{}, 100, 1000, scaled(20_000)}},
+		checked(fewPermissions),
+		checked(s.permissions),
+		// After each change, etcd refuses the next until its members have been in touch for seconds.
+		{name: fmt.Sprintf("%d cycles of add, promote and remove", s.cycles), experiment: cycles(s.cycles), quorateOnly: true},
+		{name: fmt.Sprintf("a new member catches up on %d MB", s.megabytes), experiment: catchUp(s.megabytes)},
+	}
 }

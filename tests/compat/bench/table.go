@@ -6,22 +6,10 @@ import (
 	"slices"
 )
 
-// A result holds every round of one row.
+// A result holds every round of one row. It has none of etcd if the row is for Quorate only.
 type result struct {
 	row           string
 	etcd, quorate []measurement
-}
-
-var metrics = []struct {
-	name           string
-	decimals       int
-	higherIsBetter bool
-	of             func(measurement) float64
-}{
-	{"requests/s", 0, true, func(m measurement) float64 { return m.requestsPerSecond }},
-	{"p99, ms", 2, false, func(m measurement) float64 { return m.p99Milliseconds }},
-	{"CPU per request, µs", 0, false, func(m measurement) float64 { return m.cpuMicrosecondsPerRequest }},
-	{"peak memory, MiB", 0, false, func(m measurement) float64 { return m.peakMebibytes }},
 }
 
 func printTable(out io.Writer, results []result, rounds int) {
@@ -29,24 +17,34 @@ func printTable(out io.Writer, results []result, rounds int) {
 	fmt.Fprintln(out, "|---|---|--:|--:|--:|")
 	for _, r := range results {
 		label := r.row
-		for _, metric := range metrics {
-			etcd, quorate := median(r.etcd, metric.of), median(r.quorate, metric.of)
-			ratio := etcd / quorate
-			if metric.higherIsBetter {
-				ratio = quorate / etcd
+		for i := range r.quorate[0] {
+			quorate := median(r.quorate, i)
+			if len(r.etcd) == 0 {
+				fmt.Fprintf(out, "| %s | %s | | %v | |\n", label, quorate.name, quorate)
+			} else {
+				etcd := median(r.etcd, i)
+				fmt.Fprintf(out, "| %s | %s | %v | %v | %.2f× |\n", label, quorate.name, etcd, quorate, advantage(quorate, etcd))
 			}
-			fmt.Fprintf(out, "| %s | %s | %.*f | %.*f | %.2f× |\n", label, metric.name, metric.decimals, etcd, metric.decimals, quorate, ratio)
 			label = ""
 		}
 	}
-	fmt.Fprintf(out, "\nA ratio above 1 favours Quorate. Median of %d round(s), %d members, fsync on; CPU and memory are summed over the members.\n", rounds, members)
+	fmt.Fprintf(out, "\nA ratio above 1 favours Quorate. Median of %d round(s), %d members, fsync on; CPU and memory are summed over the members unless one is named.\n", rounds, members)
 }
 
-func median(rounds []measurement, of func(measurement) float64) float64 {
+func advantage(own, other figure) float64 {
+	if own.higherIsBetter {
+		return own.value / other.value
+	}
+	return other.value / own.value
+}
+
+func median(rounds []measurement, index int) figure {
 	var values []float64
 	for _, m := range rounds {
-		values = append(values, of(m))
+		values = append(values, m[index].value)
 	}
 	slices.Sort(values)
-	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+	middle := rounds[0][index]
+	middle.value = (values[(len(values)-1)/2] + values[len(values)/2]) / 2
+	return middle
 }

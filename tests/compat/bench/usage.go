@@ -11,15 +11,17 @@ import (
 	"quorate/tests/compat/cluster"
 )
 
-// usage is what a cluster's processes have consumed since they started.
+// usage is what some members' processes have consumed since they started.
 type usage struct {
 	cpu           time.Duration
 	peakKibibytes int
 }
 
-func usageOf(c *cluster.Cluster) (usage, error) {
+func (u usage) peakMebibytes() float64 { return float64(u.peakKibibytes) / 1024 }
+
+func usageOf(members ...*cluster.Member) (usage, error) {
 	var total usage
-	for _, m := range c.Members {
+	for _, m := range members {
 		cpu, err := cpuTime(m.PID())
 		if err != nil {
 			return total, fmt.Errorf("CPU time of %s: %w", m.Name, err)

@@ -18,7 +18,7 @@ Latency distribution:
 
 func TestAReportYieldsItsRateAndP99(t *testing.T) {
 	got, err := parseReport(cleanReport)
-	if want := (measurement{requestsPerSecond: 512.5, p99Milliseconds: 250}); err != nil || got != want {
+	if want := (report{requestsPerSecond: 512.5, p99Milliseconds: 250}); err != nil || got != want {
 		t.Errorf("got %v, %v; want %v", got, err, want)
 	}
 }

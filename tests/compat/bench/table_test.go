@@ -1,0 +1,30 @@
+package main
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheTableHasMediansAndRatiosThatFavourTheBetterServer(t *testing.T) {
+	round := func(rate, delay float64) measurement {
+		return measurement{{name: "rate", value: rate, higherIsBetter: true}, {name: "delay", value: delay, decimals: 1}}
+	}
+	var table strings.Builder
+	printTable(&table, []result{
+		{"both", []measurement{round(10, 9), round(90, 1), round(20, 8)}, []measurement{round(40, 2), round(40, 2), round(1, 2)}},
+		{"one", nil, []measurement{round(2, 1), round(4, 2)}},
+	}, 3)
+	require.Contains(t, table.String(), "| both | rate | 20 | 40 | 2.00× |\n|  | delay | 8.0 | 2.0 | 4.00× |\n| one | rate | | 3 | |\n")
+}
+
+func TestAPercentileIsAMeasuredDuration(t *testing.T) {
+	var durations []time.Duration
+	for i := 200; i > 0; i-- {
+		durations = append(durations, time.Duration(i)*time.Second)
+	}
+	require.Equal(t, 198_000.0, percentileMilliseconds(durations, 99))
+	require.Equal(t, 200_000.0, percentileMilliseconds(durations[:1], 50))
+}
