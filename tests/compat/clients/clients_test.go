@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/authpb"
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
@@ -86,10 +87,19 @@ func TestAetcdWorksAcrossALeaderChange(t *testing.T) {
 }
 
 func TestPatroniElectsOneLeaderKeepsItAndReplacesIt(t *testing.T) {
-	for name, protection := range map[string]cluster.Protection{"plain": cluster.Plain, "mutual TLS": cluster.MutualTLS} {
+	for name, start := range map[string]func(*testing.T) (*cluster.Cluster, patroniSettings){
+		"plain":           startPlain,
+		"with a password": startWithPassword,
+		"mutual TLS":      startWithCertificate,
+	} {
 		t.Run(name, func(t *testing.T) {
-			c := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 3, ClientPort: protection, PeerPort: protection})
-			play(t, c, python(t, "patroni_scenario.py", patroniSettings(t, c, protection)),
+			t.Parallel()
+			c, settings := start(t)
+			// Patroni is told of the member that will die, and has to discover the others.
+			settings["hosts"] = clustertest.Leader(t, c).ClientAddress()
+			encoded, err := json.Marshal(settings)
+			require.NoError(t, err)
+			play(t, c, python(t, "patroni_scenario.py", string(encoded)),
 				"members: ann bob cy",
 				"initialized: True False False",
 				"winners: 1",
@@ -105,17 +115,26 @@ func TestPatroniElectsOneLeaderKeepsItAndReplacesIt(t *testing.T) {
 	}
 }
 
-// Patroni is told of the member that will die, and has to discover the others.
-func patroniSettings(t *testing.T, c *cluster.Cluster, protection cluster.Protection) string {
-	settings := map[string]any{"hosts": clustertest.Leader(t, c).ClientAddress()}
-	if protection == cluster.MutualTLS {
-		files, err := c.IssueClient("patroni")
-		require.NoError(t, err)
-		settings["protocol"], settings["cacert"], settings["cert"], settings["key"] = "https", files.CA, files.Cert, files.Key
-	}
-	encoded, err := json.Marshal(settings)
+// patroniSettings are the etcd3 section of Patroni's configuration.
+type patroniSettings map[string]string
+
+func startPlain(t *testing.T) (*cluster.Cluster, patroniSettings) {
+	return clustertest.StartThree(t), patroniSettings{}
+}
+
+func startWithPassword(t *testing.T) (*cluster.Cluster, patroniSettings) {
+	const user = "patroni"
+	c := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 3, Settings: cluster.Settings{"bcrypt-cost": 4}})
+	require.NoError(t, c.AddUser(t.Context(), user, cluster.Prefix(authpb.Permission_READWRITE, "/service/")))
+	require.NoError(t, c.EnableAuth(t.Context()))
+	return c, patroniSettings{"username": user, "password": cluster.Password(user)}
+}
+
+func startWithCertificate(t *testing.T) (*cluster.Cluster, patroniSettings) {
+	c := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 3, ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS})
+	files, err := c.IssueClient("patroni")
 	require.NoError(t, err)
-	return string(encoded)
+	return c, patroniSettings{"protocol": "https", "cacert": files.CA, "cert": files.Cert, "key": files.Key}
 }
 
 func installed(t *testing.T, path string) string {
