@@ -5,7 +5,7 @@
 // differ between any two servers is erased first (normalize.go), and what differs because of a
 // bug in etcd is excused by name (exceptions.go). A failing episode is then cut down to the few
 // steps that matter (shrink.go). Some episodes go through the JSON gateway, and some have
-// authentication on (auth.go).
+// authentication on (auth.go). Now and then the store is out of space (alarm.go).
 //
 // To cover a new RPC, give it a weight in generate.go.
 package differential

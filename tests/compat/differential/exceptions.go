@@ -88,6 +88,13 @@ func slipsPastEtcdsAuth(request proto.Message) bool {
 	})
 }
 
+// Exception "two reasons to refuse": under a NOSPACE alarm etcd names the alarm, where Quorate first
+// names a missing permission or too long a TTL. So only root calls then, and with no such TTL.
+func hasASecondFault(request proto.Message) bool {
+	grant, isGrant := request.(*pb.LeaseGrantRequest)
+	return isGrant && grant.TTL > maxTTL
+}
+
 // sidestepEtcdBugs returns the request to send to etcd, and a repair for its reply.
 func sidestepEtcdBugs(request proto.Message) (proto.Message, func(reply proto.Message)) {
 	sent := proto.Clone(request)

@@ -12,8 +12,11 @@ import (
 	"quorate/tests/compat/cluster"
 )
 
-// Leases with at least this TTL outlast any episode.
-const lastingTTL = 3600
+const (
+	// Leases with at least this TTL outlast any episode.
+	lastingTTL = 3600
+	maxTTL     = 9_000_000_000
+)
 
 // A generator makes the steps of one episode.
 type generator struct {
@@ -45,6 +48,8 @@ var kinds = []kind{
 	{45, calls((*generator).leaseGrant)},
 	{70, calls((*generator).leaseRequest)},
 	{15, calls((*generator).inquiry)},
+	{3, calls((*generator).defragment)},
+	{4, single((*generator).outOfSpace)},
 	{55, single((*generator).createWatch)},
 	{20, single((*generator).watchControl)},
 	{1, (*generator).fragmentedDelete},
@@ -156,7 +161,6 @@ func (g *generator) leaseID() int64 {
 }
 
 func (g *generator) leaseGrant() *pb.LeaseGrantRequest {
-	const maxTTL = 9_000_000_000
 	if g.percent(20) {
 		// A fresh id, so that an expiry which races the revocation cannot hit a later lease.
 		g.fleetingLeases++
@@ -187,6 +191,17 @@ func (g *generator) inquiry() proto.Message {
 		&pb.MemberListRequest{Linearizable: g.percent(50)},
 		&pb.AlarmRequest{Action: pb.AlarmRequest_GET, Alarm: enum(g, pb.AlarmType_CORRUPT)},
 	)
+}
+
+func (g *generator) defragment() *pb.DefragmentRequest { return &pb.DefragmentRequest{} }
+
+func (g *generator) outOfSpace() action {
+	var spell outOfSpace
+	for range 1 + g.IntN(6) {
+		request := oneOf[proto.Message](g, g.inquiry(), g.leaseRequest(), g.leaseGrant(), g.put(), g.txn(), g.txn(), g.deleteRange())
+		spell.calls = append(spell.calls, call{request: request})
+	}
+	return spell
 }
 
 func (g *generator) restart() action { return restart{oneOf(g, syscall.SIGTERM, syscall.SIGKILL)} }

@@ -54,6 +54,10 @@ func (d *side) normalize(request, reply proto.Message) {
 		mask(&reply.DbSize, &reply.DbSizeInUse)
 		mask(&reply.Leader, &reply.RaftTerm, &reply.RaftIndex, &reply.RaftAppliedIndex)
 		reply.Version = strings.TrimRight(reply.Version, "0123456789")
+		for i, text := range reply.Errors {
+			// Go's protobuf doubles the spaces in an alarm's text in some builds, on purpose.
+			reply.Errors[i] = strings.Join(strings.Fields(text), " ")
+		}
 	case *pb.MemberListResponse:
 		if listsExactly(reply.Members, d.Members) {
 			reply.Members = []*pb.Member{{Name: "the members as configured, in order of id"}}

@@ -61,9 +61,9 @@ func TestAMemberJoinsBySRVRecordsAndRestartsWithoutThem(t *testing.T) {
 
 		m := g.grow()
 		useSRV(m)
-		g.add(founder, voterAt(namedURL(m)), nil)
 		dns.Kill()
 		dns = records("etcd-server", g.Members...).serve(t)
+		g.add(founder, voterAt(namedURL(m)), nil)
 		g.start()
 		g.expectNamedPeerURLs()
 

@@ -2,6 +2,7 @@ package membership
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"syscall"
@@ -24,27 +25,41 @@ const writer = "writer"
 // A balancer sends each write to the next voter. It learns of a removal only afterwards, so a
 // member is still taking writes while it leaves.
 type balancer struct {
-	mutex sync.Mutex
-	conns []*grpc.ClientConn
-	turn  int
+	leaving sync.Map // of members
+
+	mutex  sync.Mutex
+	routes []route
+	turn   int
 }
+
+type route struct {
+	member *cluster.Member
+	conn   *grpc.ClientConn
+}
+
+var errLeft = errors.New("the member was leaving")
 
 func (b *balancer) put(ctx context.Context, request *pb.PutRequest) (*pb.PutResponse, error) {
 	b.mutex.Lock()
 	b.turn++
-	conn := b.conns[b.turn%len(b.conns)]
+	to := b.routes[b.turn%len(b.routes)]
 	b.mutex.Unlock()
-	return pb.NewKVClient(conn).Put(ctx, request)
+	reply, err := pb.NewKVClient(to.conn).Put(ctx, request)
+	// That code is the one after which a client tries another member.
+	if _, isLeaving := b.leaving.Load(to.member); isLeaving && status.Code(err) == codes.Unavailable {
+		return nil, errLeft
+	}
+	return reply, err
 }
 
 func (b *balancer) follow(g group) {
-	var conns []*grpc.ClientConn
+	var routes []route
 	for _, m := range g.Members {
-		conns = append(conns, g.dialAs(m, writer))
+		routes = append(routes, route{m, g.dialAs(m, writer)})
 	}
 	b.mutex.Lock()
 	defer b.mutex.Unlock()
-	b.conns = conns
+	b.routes = routes
 }
 
 // dialAs connects with a certificate that names the user.
@@ -83,6 +98,12 @@ func TestAClusterGrowsIsReplacedAndShrinksUnderLoadAndLosesNoWrite(t *testing.T)
 		g.awaitVote(m)
 		check()
 	}
+	expel := func(via, m *cluster.Member) {
+		t.Helper()
+		b.leaving.Store(m, true)
+		g.expel(via, m)
+		check()
+	}
 	check()
 	for len(g.Members) < 3 {
 		g.join(voterAt)
@@ -95,8 +116,7 @@ func TestAClusterGrowsIsReplacedAndShrinksUnderLoadAndLosesNoWrite(t *testing.T)
 		if i%2 == 0 {
 			joinAsLearner()
 		}
-		g.expel(g.others(old)[0], old)
-		check()
+		expel(g.others(old)[0], old)
 		if i%2 != 0 {
 			joinAsLearner()
 		}
@@ -107,14 +127,11 @@ func TestAClusterGrowsIsReplacedAndShrinksUnderLoadAndLosesNoWrite(t *testing.T)
 		if len(g.Members)%2 != 0 {
 			m = g.follower()
 		}
-		g.expel(m, m)
-		check()
+		expel(m, m)
 	}
 
-	failures := load.Stop()
-	t.Logf("%d writes were not acknowledged", len(failures))
-	for _, failure := range failures {
-		require.Equal(t, codes.Unavailable, status.Code(failure), "a client tries again only after that code: %v", failure)
+	for _, failure := range load.Stop() {
+		require.ErrorIs(t, failure, errLeft)
 	}
 	require.NoError(t, g.Restart(g.ctx, syscall.SIGKILL))
 	require.NoError(t, g.CatchUp(g.ctx))

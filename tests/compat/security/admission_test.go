@@ -162,7 +162,7 @@ func TestAPeerMustComeFromAPlaceInItsCertificate(t *testing.T) {
 func TestAPlainMetricsPortNeedsNoCertificateAndServesNoKeys(t *testing.T) {
 	onBoth(t, func(t *testing.T, program string) {
 		s := prepare(t, cluster.Config{Program: program, ClientPort: cluster.MutualTLS})
-		url := s.addMetricsPort("http")
+		url := s.addPort("listen-metrics-urls", "http")
 		s.startWithAuth()
 		require.Equal(t, http.StatusOK, s.get(nil, url+"/health").StatusCode)
 		require.Contains(t, s.get(nil, url+"/metrics").body, "etcd_server_has_leader 1")

@@ -83,6 +83,27 @@ func TestNoHeaderCanNameTheCaller(t *testing.T) {
 	}
 }
 
+// Whoever speaks the peer protocol can forward a request in any caller's name.
+func TestOnlyThePeerPortSpeaksThePeerProtocol(t *testing.T) {
+	t.Parallel()
+	s := prepare(t, cluster.Config{})
+	others := []string{s.ClientURL(), s.addPort("listen-metrics-urls", "http"), s.addPort("listen-client-http-urls", "http")}
+	s.start()
+	upgrade := func(base string) (status int) {
+		request, err := http.NewRequestWithContext(s.asRoot(), http.MethodGet, base+"/quorate/peer", nil)
+		require.NoError(t, err)
+		request.Header = http.Header{"Connection": {"upgrade"}, "Upgrade": {"quorate-peer"}}
+		response, err := cluster.HTTPClient(nil).Do(request)
+		require.NoError(t, err)
+		defer response.Body.Close()
+		return response.StatusCode
+	}
+	require.Equal(t, http.StatusSwitchingProtocols, upgrade(s.PeerURL()))
+	for _, base := range others {
+		require.Equal(t, http.StatusNotFound, upgrade(base), base)
+	}
+}
+
 func TestAnOpenPeerPortIsWarnedOfOnceAuthIsOn(t *testing.T) {
 	t.Parallel()
 	const warning = "the peer port takes anyone's word"

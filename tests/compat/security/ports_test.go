@@ -26,10 +26,15 @@ type side struct {
 	probes []string
 }
 
-// prepareClientSide gives a sole member a client port and a metrics port under mutual TLS.
+// prepareClientSide gives a sole member its ports for clients and for metrics, under mutual TLS.
 func prepareClientSide(t *testing.T, program string) side {
 	s := prepare(t, cluster.Config{Program: program, ClientPort: cluster.MutualTLS})
-	return side{s, "client", "", s.ClientFiles, []string{s.ClientURL() + "/version", s.addMetricsPort("https") + "/health"}}
+	probes := []string{s.ClientURL() + "/version", s.addPort("listen-metrics-urls", "https") + "/health"}
+	// With such a port, etcd would serve no HTTP on the first.
+	if !s.cluster.IsEtcd() {
+		probes = append(probes, s.addPort("listen-client-http-urls", "https")+"/version")
+	}
+	return side{s, "client", "", s.ClientFiles, probes}
 }
 
 func preparePeerSide(t *testing.T, program string) side {
@@ -37,12 +42,12 @@ func preparePeerSide(t *testing.T, program string) side {
 	return side{s, "peer", "peer-", s.PeerFiles, []string{s.PeerURL() + "/version"}}
 }
 
-func (s server) addMetricsPort(scheme string) (url string) {
+func (s server) addPort(setting, scheme string) (url string) {
 	port, err := cluster.ReservePort()
 	require.NoError(s, err)
 	s.Cleanup(port.Release)
 	url = scheme + "://" + port.Address()
-	s.Settings["listen-metrics-urls"] = url
+	s.Settings[setting] = url
 	return url
 }
 

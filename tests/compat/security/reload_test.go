@@ -171,7 +171,7 @@ func TestTheExpiryMetricFollowsWhatIsInService(t *testing.T) {
 	t.Parallel()
 	s := prepare(t, cluster.Config{ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS})
 	// Asking on a plain port shows that a change is noticed with no handshake.
-	url := s.addMetricsPort("http") + "/metrics"
+	url := s.addPort("listen-metrics-urls", "http") + "/metrics"
 	awaitExpiry := func(path string, want *certs.Certificate) {
 		t.Helper()
 		series := fmt.Sprintf("quorate_tls_certificate_expiry_timestamp_seconds{file=%q} ", path)
