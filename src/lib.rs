@@ -17,6 +17,7 @@
 //! `api` turns requests into messages for them.
 
 mod api;
+mod backup;
 mod cli;
 mod client;
 mod config;

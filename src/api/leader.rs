@@ -56,7 +56,7 @@ impl Member {
         }
     }
 
-    async fn forward(
+    pub(super) async fn forward(
         &self,
         to: MemberId,
         envelope: &Envelope,
@@ -83,6 +83,7 @@ impl Member {
             Request::TimeToLive(request) => {
                 self.time_to_live(envelope, request).await.map(Response::TimeToLive)
             }
+            Request::Hash(query) => self.answer_hash(envelope, query).await.map(Response::Hash),
             Request::Members(change) => {
                 Box::pin(self.decide_change(envelope, change)).await.map(Response::Members)
             }

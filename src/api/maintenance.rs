@@ -1,19 +1,33 @@
-//! The Maintenance service: Status, Alarm, HashKV and MoveLeader.
+//! The Maintenance service.
 
 use std::sync::Arc;
 
-use quorate_messages::{Error, MemberId, Revision};
+use quorate_messages::apply::Defragment;
+use quorate_messages::{Error, MemberId, Reply, Revision};
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
+use quorate_proto::etcdserverpb::downgrade_request::DowngradeAction;
 use quorate_proto::etcdserverpb::{self as pb, AlarmType, maintenance_server::Maintenance};
 use quorate_proto::quorate::command::Kind;
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use super::Member;
+use super::backup::Backups;
 use super::grpc::open;
 use super::kv::outcome;
 use crate::ETCD_VERSION;
+use crate::backup::{self, Export};
 
-pub struct MaintenanceService(pub Arc<Member>);
+pub struct MaintenanceService {
+    member: Arc<Member>,
+    backups: Backups,
+}
+
+impl MaintenanceService {
+    pub fn new(member: &Arc<Member>) -> Self {
+        Self { member: member.clone(), backups: Backups::new(&member.links.metrics) }
+    }
+}
 
 #[tonic::async_trait]
 impl Maintenance for MaintenanceService {
@@ -21,7 +35,7 @@ impl Maintenance for MaintenanceService {
         &self,
         _: Request<pb::StatusRequest>,
     ) -> Result<Response<pb::StatusResponse>, Status> {
-        let member = &self.0;
+        let member = &self.member;
         let store = *member.links.store.borrow();
         let (raft, cluster, size) = (member.raft(), member.cluster(), member.links.reader.size());
         let no_leader = raft.leader.is_none().then(|| Error::NoLeader.to_string());
@@ -52,16 +66,19 @@ impl Maintenance for MaintenanceService {
         let (envelope, request) = open(request)?;
         let alarms = match (request.action.try_into(), AlarmType::try_from(request.alarm)) {
             (Ok(AlarmAction::Get), _) => {
-                self.0.linearize(&envelope).await?;
+                self.member.linearize(&envelope).await?;
                 let asked_for = |found: &pb::AlarmMember| [0, found.alarm].contains(&request.alarm);
-                self.0.cluster().alarms.iter().copied().filter(asked_for).collect()
+                self.member.cluster().alarms.iter().copied().filter(asked_for).collect()
             }
             (Ok(_), Ok(_)) => {
-                outcome!(Alarms, self.0.write(&envelope, Kind::Alarm(request)).await?)
+                outcome!(Alarms, self.member.write(&envelope, Kind::Alarm(request)).await?)
             }
             _ => return Err(Error::InvalidAlarm.into()),
         };
-        Ok(Response::new(pb::AlarmResponse { header: self.0.header(self.0.revision()), alarms }))
+        Ok(Response::new(pb::AlarmResponse {
+            header: self.member.header(self.member.revision()),
+            alarms,
+        }))
     }
 
     async fn move_leader(
@@ -69,7 +86,7 @@ impl Maintenance for MaintenanceService {
         request: Request<pb::MoveLeaderRequest>,
     ) -> Result<Response<pb::MoveLeaderResponse>, Status> {
         let (envelope, request) = open(request)?;
-        self.0.move_leader(&envelope, MemberId(request.target_id)).await?;
+        self.member.move_leader(&envelope, MemberId(request.target_id)).await?;
         Ok(Response::new(pb::MoveLeaderResponse::default()))
     }
 
@@ -78,15 +95,59 @@ impl Maintenance for MaintenanceService {
         request: Request<pb::HashKvRequest>,
     ) -> Result<Response<pb::HashKvResponse>, Status> {
         let (envelope, request) = open(request)?;
-        let hashing = self.0.read_aside(&envelope, move |store| {
-            Ok((store.hash_kv(Revision(request.revision))?, store.revision()))
-        });
-        let (hash, current) = hashing.await?;
-        Ok(Response::new(pb::HashKvResponse {
-            header: self.0.header(current),
-            hash: hash.hash,
-            compact_revision: hash.compacted.0,
-            hash_revision: hash.revision.0,
-        }))
+        Ok(Response::new(self.member.hash_kv(&envelope, Revision(request.revision)).await?))
+    }
+
+    async fn hash(
+        &self,
+        request: Request<pb::HashRequest>,
+    ) -> Result<Response<pb::HashResponse>, Status> {
+        let (envelope, _) = open(request)?;
+        let hashing = self
+            .member
+            .read_aside(&envelope, |store| Ok((backup::hash(&Export(store))?, store.revision())));
+        let (hash, revision) = hashing.await?;
+        Ok(Response::new(pb::HashResponse { header: self.member.header(revision), hash }))
+    }
+
+    async fn snapshot(
+        &self,
+        request: Request<pb::SnapshotRequest>,
+    ) -> Result<Response<BoxStream<pb::SnapshotResponse>>, Status> {
+        let (envelope, _) = open(request)?;
+        Ok(Response::new(self.backups.start(self.member.clone(), envelope).await?))
+    }
+
+    async fn defragment(
+        &self,
+        request: Request<pb::DefragmentRequest>,
+    ) -> Result<Response<pb::DefragmentResponse>, Status> {
+        let ((envelope, _), (reply, done)) = (open(request)?, Reply::channel());
+        // So that a compaction which another member has just acknowledged is not missed.
+        self.member.catch_up_if_possible(&envelope).await;
+        self.member.links.defragment.do_send(Defragment { envelope, reply });
+        done.await?;
+        Ok(Response::new(pb::DefragmentResponse::default()))
+    }
+
+    /// There is no older version to go back to, and so never a downgrade to cancel.
+    async fn downgrade(
+        &self,
+        request: Request<pb::DowngradeRequest>,
+    ) -> Result<Response<pb::DowngradeResponse>, Status> {
+        let (_, request) = open(request)?;
+        let numbers = request.version.split(['-', '+']).next().unwrap_or_default().split('.');
+        let numbers: Result<Vec<u64>, _> = numbers.map(str::parse).collect();
+        match DowngradeAction::try_from(request.action) {
+            Ok(DowngradeAction::Cancel) => Ok(Response::new(pb::DowngradeResponse {
+                header: self.member.header(self.member.revision()),
+                version: ETCD_VERSION.trim_end_matches(".0").to_owned(),
+            })),
+            Ok(_) if numbers.is_ok_and(|numbers| matches!(numbers.len(), 2 | 3)) => {
+                Err(Error::BadDowngradeTarget.into())
+            }
+            Ok(_) => Err(Error::BadDowngradeVersion.into()),
+            Err(_) => Err(Error::UnknownMethod.into()),
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use actix::Recipient;
 use prost::Message;
 use quorate_messages::access::Access;
-use quorate_messages::apply::{AwaitCompaction, Outcome, StoreStatus};
+use quorate_messages::apply::{AwaitCompaction, Defragment, Outcome, StoreStatus};
 use quorate_messages::consensus::{Confirmed, Propose, RaftStatus, ReadBarrier, Waiter};
 use quorate_messages::lease::LeaseRequest;
 use quorate_messages::membership::Steering;
@@ -25,7 +25,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Gatekeepers;
 use super::cluster::Promotions;
-use crate::config::Settings;
+use crate::config::{Gate, Settings};
 
 /// Writes in flight may take this much memory. Past it they are refused.
 const WRITES_BYTES_MAX: usize = 128 << 20;
@@ -44,6 +44,7 @@ pub struct Links {
     pub lessor: Recipient<LeaseRequest>,
     pub watch_hub: Recipient<StreamMessage>,
     pub compaction: Recipient<AwaitCompaction>,
+    pub defragment: Recipient<Defragment>,
     pub reader: Reader,
     pub raft: watch::Receiver<RaftStatus>,
     pub store: watch::Receiver<StoreStatus>,
@@ -101,6 +102,11 @@ impl Member {
 
     /// Announces this member. Once that is applied, so is all that was committed before its start.
     pub async fn join(self: Arc<Self>, client_urls: Vec<String>) {
+        if self.settings.feature_gates.is_on(Gate::InitialCorruptCheck)
+            && let Err(fault) = self.compare_hashes_at_start().await
+        {
+            return self.links.halt.raise(fault);
+        }
         let (member_id, name, birth) = (self.id.0, self.settings.name.clone(), self.birth);
         let publish = Publish { member_id, name, client_urls, birth };
         while let Err(error) =
@@ -144,6 +150,10 @@ impl Member {
         *self.links.raft.borrow()
     }
 
+    pub fn leads(&self) -> bool {
+        self.raft().leader == Some(self.id)
+    }
+
     pub fn cluster(&self) -> Arc<Cluster> {
         self.links.cluster.borrow().clone()
     }
@@ -182,26 +192,32 @@ impl Member {
     /// Replicates a command, and returns its outcome once this member has applied it.
     pub async fn write(&self, envelope: &Envelope, command: Kind) -> Result<Outcome, Error> {
         // What counts is the applier's check. This one keeps a stranger's bytes out of the log.
-        self.authorize(envelope, |access, caller| access.command(caller, &command)).await?;
+        let permission =
+            self.authorize(envelope, |access, caller| access.command(caller, &command)).await;
         let bytes = command.encoded_len();
-        if bytes > self.settings.max_request_bytes {
+        if bytes > self.settings.max_request_bytes && permission != Err(Error::InvalidToken) {
             return Err(Error::RequestTooLarge);
         }
+        permission?;
         // Members' files differ in size, so the quota is judged here and never at apply.
-        if let Ok(quota) = u64::try_from(self.settings.quota_bytes())
-            && quorate_applier::takes_space(&command)
-            && self.links.reader.size().used_bytes + bytes as u64 > quota
+        if quorate_applier::takes_space(&command)
+            && self.links.reader.size().used_bytes + bytes as u64 > self.settings.data_bytes_max()
         {
-            Box::pin(self.raise_no_space(envelope)).await?;
+            Box::pin(self.raise_alarm(envelope, self.id, AlarmType::Nospace)).await?;
             return Err(Error::NoSpace);
         }
         self.propose(envelope, command).await
     }
 
-    async fn raise_no_space(&self, envelope: &Envelope) -> Result<(), Error> {
-        let (member_id, alarm) = (self.id.0, AlarmType::Nospace as i32);
+    pub async fn raise_alarm(
+        &self,
+        envelope: &Envelope,
+        about: MemberId,
+        kind: AlarmType,
+    ) -> Result<(), Error> {
+        let (member_id, alarm) = (about.0, kind as i32);
         if !self.cluster().alarms.iter().any(|a| (a.member_id, a.alarm) == (member_id, alarm)) {
-            tracing::warn!("the database has reached --quota-backend-bytes; raising NOSPACE");
+            tracing::warn!(member = %about, alarm = kind.as_str_name(), "raising an alarm");
             let request = AlarmRequest { action: AlarmAction::Activate as i32, member_id, alarm };
             let envelope = Envelope { trace: envelope.trace, ..self.own_envelope() };
             self.propose(&envelope, Kind::Alarm(request)).await?;
@@ -225,6 +241,15 @@ impl Member {
     /// Returns once this member's store holds every write acknowledged before the call.
     pub async fn linearize(&self, envelope: &Envelope) -> Result<(), Error> {
         self.applied(envelope, self.barrier(envelope).await?.index).await
+    }
+
+    /// For maintenance, which must work without a quorum too.
+    pub async fn catch_up_if_possible(&self, envelope: &Envelope) {
+        if self.raft().leader.is_some() {
+            let _ =
+                tokio::time::timeout(self.settings.election_timeout.0, self.linearize(envelope))
+                    .await;
+        }
     }
 
     pub async fn barrier(&self, envelope: &Envelope) -> Result<Confirmed, Error> {

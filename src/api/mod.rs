@@ -1,12 +1,14 @@
 //! What clients see. Each service turns requests into messages for the actors, through [`Member`].
 
 mod auth;
+mod backup;
 mod callers;
 mod cluster;
 mod concurrency;
 mod gateway;
 mod grpc;
 mod health;
+mod integrity;
 mod kv;
 mod leader;
 mod lease;
@@ -15,6 +17,7 @@ mod member;
 mod origins;
 mod probes;
 mod range_stream;
+mod retention;
 mod validate;
 mod watch;
 

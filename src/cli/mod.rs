@@ -1,82 +1,84 @@
-//! The daemon: reads the settings, runs a member until a signal or a fault, and exits.
+//! The command line. Without a subcommand it runs a member, and takes etcd's flags in Go's syntax.
+//! The subcommands take those of etcdutl.
+
+mod files;
+mod output;
+mod progress;
+mod serve;
 
 use std::error::Error;
-use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tokio::signal::unix::{SignalKind, signal};
+use clap::{Parser, Subcommand};
 
-use crate::config::{self, Invocation};
-use crate::telemetry::Telemetry;
-use crate::{Config, ETCD_VERSION, Node};
+use output::Format;
 
-const BAD_SETTINGS: u8 = 2;
+type Outcome = Result<ExitCode, Box<dyn Error>>;
+
+/// Without a command, quorate runs a member: see `quorate --help`.
+#[derive(Parser)]
+#[command(name = "quorate")]
+struct Arguments {
+    /// The format of the output
+    #[arg(short, long, global = true, default_value = "simple")]
+    write_out: Format,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Restores or inspects a backup
+    #[command(subcommand)]
+    Snapshot(SnapshotCommand),
+    /// Defragments the data directory of a member that is stopped
+    Defrag {
+        #[arg(long)]
+        data_dir: PathBuf,
+    },
+    /// Prints the hash of the history in a backup or a database
+    Hashkv {
+        file: PathBuf,
+        /// The last revision to hash; 0 is the latest
+        #[arg(long, default_value_t = 0)]
+        rev: i64,
+    },
+    /// Prints the version
+    Version,
+}
+
+#[derive(Subcommand)]
+enum SnapshotCommand {
+    /// Makes a new member's data directory from a backup
+    Restore(Box<files::Restore>),
+    /// Prints a backup's hash, revision, number of keys and size
+    Status { file: PathBuf },
+}
 
 pub fn run() -> ExitCode {
-    match Invocation::from_process() {
-        Ok(Invocation::Help) => print(&config::help()),
-        Ok(Invocation::Version) => {
-            print(&format!("quorate {}\netcd Version: {ETCD_VERSION}\n", env!("CARGO_PKG_VERSION")))
-        }
-        Ok(Invocation::Serve(config)) => match serve(*config) {
-            Ok(code) => code,
-            Err(error) => {
-                eprintln!("quorate: {error}");
-                ExitCode::FAILURE
-            }
-        },
-        Err(error) => {
-            eprintln!("quorate: {error}");
-            ExitCode::from(BAD_SETTINGS)
-        }
+    if !names_a_command() {
+        return serve::run();
     }
-}
-
-/// `print!` would panic on a closed pipe.
-fn print(text: &str) -> ExitCode {
-    std::io::stdout().write_all(text.as_bytes()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
-}
-
-fn serve(config: Config) -> Result<ExitCode, Box<dyn Error>> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let telemetry = Telemetry::install(&config.settings)?;
-        let result = serve_until_stopped(config).await;
-        telemetry.flush().await;
-        Ok(result.map_or_else(
-            |error| {
-                tracing::error!("{error}");
-                ExitCode::FAILURE
-            },
-            |()| ExitCode::SUCCESS,
-        ))
+    let Arguments { write_out, command } = Arguments::parse();
+    let outcome = match command {
+        Command::Snapshot(SnapshotCommand::Restore(restore)) => restore.run(),
+        Command::Snapshot(SnapshotCommand::Status { file }) => files::status(&file, write_out),
+        Command::Defrag { data_dir } => files::defragment(&data_dir),
+        Command::Hashkv { file, rev } => files::hash_kv(&file, rev, write_out),
+        Command::Version => Ok(output::print(&output::version())),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("Error: {error}");
+        ExitCode::FAILURE
     })
 }
 
-async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    let node = tokio::select! {
-        node = tokio::task::spawn_blocking(|| Node::start(config)) => node??,
-        // Start-up may wait for others for a long time, and can be cut short anywhere.
-        _ = terminate.recv() => std::process::exit(0),
-        _ = interrupt.recv() => std::process::exit(0),
+fn names_a_command() -> bool {
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let (program, first) = (words.next().unwrap_or_default(), words.next());
+    let is_command = |word: String| {
+        !word.starts_with('-') || matches!(word.split('=').next(), Some("-w" | "--write-out"))
     };
-    let signal = loop {
-        tokio::select! {
-            fault = node.failed() => {
-                // A thread may be stuck in the very disk that failed, so none is waited for.
-                std::mem::forget(node);
-                return Err(fault.into());
-            }
-            _ = hang_up.recv() => {
-                tracing::info!("received SIGHUP; reading the TLS files");
-                node.reload_tls().await;
-            }
-            _ = terminate.recv() => break "SIGTERM",
-            _ = interrupt.recv() => break "SIGINT",
-        }
-    };
-    tracing::info!("received {signal}; shutting down");
-    Ok(node.stop().await?)
+    program.rsplit('/').next() == Some("etcdutl") || first.is_some_and(is_command)
 }

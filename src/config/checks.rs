@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::upkeep::DATA_BYTES_MAX;
 use super::{Address, Config};
 
 const ELECTION_TIMEOUT_MAX: Duration = Duration::from_secs(50);
@@ -27,6 +28,23 @@ impl Config {
         if settings.distributed_tracing_sampling_rate > 1_000_000 {
             return Err("distributed-tracing-sampling-rate must be at most 1000000".into());
         }
+        settings.retention()?;
+        if settings.quota_backend_bytes > DATA_BYTES_MAX {
+            self.warnings.push(format!(
+                "quota-backend-bytes is held to {DATA_BYTES_MAX}, the most that a member stores"
+            ));
+        }
+        let defaults = super::Settings::default();
+        if settings.compaction_batch_limit == 0 {
+            settings.compaction_batch_limit = defaults.compaction_batch_limit;
+        }
+        if settings.compaction_sleep_interval.is_zero() {
+            settings.compaction_sleep_interval = defaults.compaction_sleep_interval;
+        }
+        if settings.compact_hash_check_time.is_zero() {
+            return Err("compact-hash-check-time must be above 0".into());
+        }
+        self.warnings.extend(settings.feature_gates.warnings());
         if settings.max_concurrent_streams == 0 {
             settings.max_concurrent_streams = u32::MAX;
         }
@@ -54,7 +72,7 @@ impl Config {
 
         let interval = &mut settings.watch_progress_notify_interval;
         if interval.is_zero() {
-            *interval = super::Settings::default().watch_progress_notify_interval;
+            *interval = defaults.watch_progress_notify_interval;
         } else if *interval < PROGRESS_INTERVAL_MIN {
             *interval = PROGRESS_INTERVAL_MIN;
             self.warnings.push(format!("watch-progress-notify-interval is raised to {interval:?}"));

@@ -3,8 +3,10 @@
 mod checks;
 mod client;
 mod flags;
+mod gates;
 mod security;
 mod settings;
+mod upkeep;
 mod url;
 mod values;
 mod yaml;
@@ -20,8 +22,10 @@ use flags::Flags;
 use settings::Setting;
 
 pub use client::ClientSettings;
+pub use gates::Gate;
 pub use security::{JwtSettings, Side, TlsSettings, TlsVersion, TokenKind};
 pub use settings::{Settings, help};
+pub use upkeep::Retention;
 pub use url::{Address, Url};
 pub use values::{ClusterState, InitialCluster, LogFormat, Secret};
 
@@ -168,10 +172,6 @@ impl Settings {
     /// The largest gRPC message that is read at all. As in etcd, it leaves room for framing.
     pub fn max_message_bytes(&self) -> usize {
         self.max_request_bytes + (512 << 10)
-    }
-
-    pub fn quota_bytes(&self) -> i64 {
-        if self.quota_backend_bytes == 0 { 2 << 30 } else { self.quota_backend_bytes }
     }
 
     /// A shorter lease could run out during one election.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Url;
+use super::gates::Gates;
 use super::security::{TlsVersion, TokenKind};
 use super::values::{
     ClusterState, InitialCluster, Kind, LogFormat, LogLevel, Milliseconds, Secret, Value,
@@ -131,6 +132,23 @@ settings! {
     "quota-backend-bytes" => quota_backend_bytes: i64 = "0";
     /// How often a quiet watcher that asked for it is told the revision. At least 100ms.
     "watch-progress-notify-interval" => watch_progress_notify_interval: Duration = "10m";
+
+    /// "periodic" keeps history for a time, and "revision" for a number of revisions.
+    "auto-compaction-mode" => auto_compaction_mode: String = "periodic";
+    /// How much history is kept: a duration or a number of hours, or else of revisions. 0 keeps all.
+    "auto-compaction-retention" => auto_compaction_retention: String = "0";
+    /// How many rows a step of compaction visits.
+    "compaction-batch-limit" => compaction_batch_limit: usize = "1000";
+    /// The pause between two steps of compaction.
+    "compaction-sleep-interval" => compaction_sleep_interval: Duration = "1ms";
+    /// Defragments at start if that frees this many MiB. 0 never does.
+    "bootstrap-defrag-threshold-megabytes" => bootstrap_defrag_threshold_megabytes: u64 = "0";
+    /// How often the leader compares the members' hashes at the latest revision. 0 never does.
+    "corrupt-check-time" => corrupt_check_time: Duration = "0s";
+    /// How often it compares those taken at compactions, under the CompactHashCheck gate.
+    "compact-hash-check-time" => compact_hash_check_time: Duration = "1m";
+    /// NAME=true or NAME=false, for each gate to set.
+    "feature-gates" => feature_gates: Gates = "";
 
     /// Serves the API as JSON under /v3 and /v3beta.
     "enable-grpc-gateway" => enable_grpc_gateway: bool = "true";

@@ -2,17 +2,18 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use quorate_messages::Fault;
 use quorate_transport::Credentials;
 
 use super::identity;
+use crate::backup::Source;
 use crate::config::Settings;
 
-/// In a bbolt file, at this offset.
-const BBOLT_MAGIC: (u64, u32) = (16, 0xED0C_DAED);
+/// A restore builds `member` under this name.
+pub const UNFINISHED_RESTORE: &str = "member.restoring";
 
 pub struct DataDir {
     pub wal: PathBuf,
@@ -38,12 +39,18 @@ impl DataDir {
             locks.push(lock(apart)?);
         }
 
+        if root.join(UNFINISHED_RESTORE).exists() {
+            return Err(Fault::new(format_args!(
+                "{} holds a restore that was cut short; empty it, and restore again",
+                root.display()
+            )));
+        }
         let (root, database) = (root.display(), snap.join("db"));
-        if has_file_ending(&wal, "wal")? || is_bbolt(&database) {
+        if has_file_ending(&wal, "wal")? || Source::is_etcds(&database) {
             return Err(Fault::new(format_args!(
                 "{root} is etcd's own data directory, which Quorate cannot open; it has not been \
-                 changed. Give Quorate an empty --data-dir, and copy the keys over with \
-                 `etcdctl make-mirror`"
+                 changed. Take a backup with `etcdctl snapshot save`, and make a new directory from \
+                 it with `quorate snapshot restore`"
             )));
         }
         let identity = identity::read(&wal)?;
@@ -84,7 +91,7 @@ pub fn create(dir: &Path) -> Result<(), Fault> {
         .map_err(|error| io_fault(dir, error))
 }
 
-fn lock(dir: &Path) -> Result<File, Fault> {
+pub fn lock(dir: &Path) -> Result<File, Fault> {
     create(dir)?;
     let handle = File::open(dir).map_err(|error| io_fault(dir, error))?;
     match handle.try_lock() {
@@ -105,10 +112,4 @@ fn has_file_ending(dir: &Path, extension: &str) -> Result<bool, Fault> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         Err(error) => Err(io_fault(dir, error)),
     }
-}
-
-fn is_bbolt(path: &Path) -> bool {
-    let ((offset, magic), mut found) = (BBOLT_MAGIC, [0; 4]);
-    let read = File::open(path).and_then(|file| file.read_exact_at(&mut found, offset));
-    read.is_ok() && u32::from_ne_bytes(found) == magic
 }

@@ -4,6 +4,7 @@ mod bootstrap;
 mod clients;
 mod data_dir;
 mod identity;
+pub mod offline;
 mod peers;
 mod threads;
 mod wiring;
@@ -27,6 +28,9 @@ use peers::Dialer;
 use threads::Threads;
 
 pub(crate) use bootstrap::member_id;
+
+/// How long a disk gets for the last flush.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Why a member could not start, or had to stop. It says what to do about it.
 #[derive(Debug, thiserror::Error)]
@@ -103,7 +107,9 @@ impl Node {
             (Port::Metrics, metrics_listeners),
         ];
         clients::listen(listeners, &tls.client, &member, &threads, &halt);
-        threads.consensus.spawn(member.clone().join(advertised));
+        threads.api[0].spawn(member.clone().join(advertised));
+        threads.api[0].spawn(member.clone().compact_now_and_then());
+        threads.api[0].spawn(member.clone().compare_hashes_now_and_then());
         threads.state.spawn(member.clone().leave_when_removed());
         threads.api[0].spawn(member.clone().promote_learners());
         threads.state.spawn(member.clone().warn_of_open_peer_port());
@@ -157,8 +163,9 @@ impl Node {
             for actor in &self.closers {
                 let (reply, closed) = Reply::channel();
                 actor.do_send(Close(reply));
-                if closed.await.is_err() {
-                    // The actor has died, and its fault is the answer.
+                if !matches!(tokio::time::timeout(CLOSE_TIMEOUT, closed).await, Ok(Ok(()))) {
+                    // If the actor has died, its own fault comes first.
+                    self.halt.raise(Fault::new("stopped without a last flush, since the disk takes no writes; all that was acknowledged is in the log"));
                     std::future::pending::<()>().await;
                 }
             }

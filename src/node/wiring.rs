@@ -96,7 +96,11 @@ pub fn start(
         hasher: hasher.recipient(),
         status: store_status,
     };
-    let actor = MvccStore::new(store_core, outputs, &metrics, halt);
+    let pace = store::SweepPace {
+        rows: settings.compaction_batch_limit,
+        pause: settings.compaction_sleep_interval,
+    };
+    let actor = MvccStore::new(store_core, outputs, pace, &metrics, halt);
     threads.state.run(store_box, || actor);
     let actor = Flusher::new(&metrics, halt);
     threads.flush.run(flusher_box, || actor);
@@ -137,6 +141,7 @@ pub fn start(
         lessor: lessor.recipient(),
         watch_hub: watch_hub.recipient(),
         compaction: store.clone().recipient(),
+        defragment: store.clone().recipient(),
         reader,
         raft: raft_status_rx,
         store: store_status_rx,

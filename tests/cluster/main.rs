@@ -4,14 +4,17 @@
 
 mod harness;
 
+mod backup;
 mod bootstrap;
 mod concurrency;
+mod corruption;
 mod examples;
 mod failover;
 mod gateway;
 mod kv;
 mod lease;
 mod limits;
+mod maintenance;
 mod membership;
 mod probes;
 mod recovery;

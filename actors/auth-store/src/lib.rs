@@ -15,5 +15,6 @@ mod tests;
 
 pub use crate::core::Core;
 pub use passwords::Passwords;
+pub use records::{dump, load};
 pub use shell::{AuthStore, Outputs};
 pub use tokens::Tokens;

@@ -31,6 +31,12 @@ pub fn role(access: &Access, name: &str) -> AuthRecord {
     record(b'r', name, access.roles.get(name).map(Arc::as_ref))
 }
 
+pub fn dump(access: &Access) -> Vec<AuthRecord> {
+    let roles = access.roles.keys().map(|name| role(access, name));
+    let users = access.accounts.keys().map(|name| user(access, name));
+    roles.chain([state(access)]).chain(users).collect()
+}
+
 /// The records come in key order, so every role is there before the users who hold it.
 pub fn load(records: Vec<AuthRecord>) -> Result<Access, Fault> {
     let mut access = Access { revision: 1, ..Access::default() };

@@ -93,6 +93,12 @@ pub struct AwaitCompaction {
     pub reply: Reply<()>,
 }
 
+/// Asks the store to rewrite its database without the free pages, and to answer once it has.
+pub struct Defragment {
+    pub envelope: Envelope,
+    pub reply: Reply<()>,
+}
+
 /// What readers can see.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct StoreStatus {
@@ -100,4 +106,4 @@ pub struct StoreStatus {
     pub revision: Revision,
 }
 
-one_way!(Committed, Run, AwaitCompaction);
+one_way!(Committed, Run, AwaitCompaction, Defragment);

@@ -46,6 +46,13 @@ errors! {
     TooManyRequests => ResourceExhausted, "etcdserver: too many requests";
     Corrupt => DataLoss, "etcdserver: corrupt cluster";
 
+    NoRoomToDefragment => ResourceExhausted,
+        "etcdserver: defragmentation needs room on the disk for a second copy of the data";
+    BackupStalled => Aborted, "etcdserver: the client stopped reading the snapshot";
+    BadDowngradeVersion => InvalidArgument, "etcdserver: wrong downgrade target version format";
+    BadDowngradeTarget => InvalidArgument, "etcdserver: invalid downgrade target version";
+    UnknownMethod => Unknown, "etcdserver: unknown method";
+
     LeaseNotFound => NotFound, "etcdserver: requested lease not found";
     LeaseExists => FailedPrecondition, "etcdserver: lease already exists";
     LeaseTtlTooLarge => OutOfRange, "etcdserver: too large lease TTL";

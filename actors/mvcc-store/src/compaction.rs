@@ -13,13 +13,12 @@ use crate::Snapshot;
 use crate::database::Table;
 use crate::records::Position;
 
-/// One step of the sweep reads about this much, and then lets writes through.
-const SWEEP_ROWS: usize = 1000;
+/// One step of the sweep reads this much at most, and then lets writes through.
 const SWEEP_BYTES: usize = 4 << 20;
 
-/// The revision through which compaction has removed all that it should.
-pub fn swept_through(progress: &Progress) -> Revision {
-    Revision(progress.swept_revision).previous()
+/// Whether all that a compaction at this revision discards has been removed.
+pub fn is_swept(progress: &Progress, compacted: Revision) -> bool {
+    progress.compacted >= compacted.0 && progress.swept_revision > compacted.0
 }
 
 impl Snapshot {
@@ -38,10 +37,10 @@ impl Snapshot {
     }
 
     pub(crate) fn needs_sweeping(&self) -> bool {
-        swept_through(&self.view.progress) < self.compacted()
+        !is_swept(&self.view.progress, self.compacted())
     }
 
-    pub(crate) fn sweep_step(&mut self) -> Result<(), Fault> {
+    pub(crate) fn sweep_step(&mut self, rows: usize) -> Result<(), Fault> {
         let compacted = self.compacted();
         let mut resume_at = Position::start_of(compacted.next());
         let (mut doomed, mut bytes) = (Vec::new(), 0);
@@ -53,7 +52,7 @@ impl Snapshot {
             if position.revision > compacted {
                 break;
             }
-            if count == SWEEP_ROWS || bytes >= SWEEP_BYTES {
+            if count == rows.max(1) || bytes >= SWEEP_BYTES {
                 resume_at = position;
                 break;
             }
@@ -82,7 +81,7 @@ impl Snapshot {
         Position { revision: Revision(swept_revision), sub: swept_sub as u32, tombstone: false }
     }
 
-    fn move_sweep_to(&mut self, position: Position) {
+    pub(crate) fn move_sweep_to(&mut self, position: Position) {
         let progress = &mut self.view_mut().progress;
         (progress.swept_revision, progress.swept_sub) = (position.revision.0, position.sub.into());
     }

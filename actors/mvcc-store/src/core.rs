@@ -4,20 +4,20 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use quorate_messages::apply::{
-    APPLY_WINDOW_BYTES, Action, AwaitCompaction, Outcome, Run, Step, StoreStatus,
+    APPLY_WINDOW_BYTES, Action, AwaitCompaction, Defragment, Outcome, Run, Step, StoreStatus,
 };
 use quorate_messages::auth::AuthRecord;
 use quorate_messages::consensus::{StoreProgress, Waiter};
 use quorate_messages::lease::{LeaseChange, LeaseChanges};
 use quorate_messages::snapshot::StagedSnapshot;
 use quorate_messages::watch::Advanced;
-use quorate_messages::{Error, Fault, LogIndex, Reply, Term};
+use quorate_messages::{Error, Fault, LogIndex, Reply, Revision, Term};
 use quorate_proto::quorate::{Cluster, Progress};
 use tracing::Span;
 
-use crate::compaction::swept_through;
+use crate::compaction::is_swept;
 use crate::database::DatabaseFiles;
-use crate::records::CLUSTER_KEY;
+use crate::defragment::{Defragmentations, Rewriting};
 use crate::view::View;
 use crate::write::Writer;
 use crate::{Failure, FlushJob, HashJob, KvHash, Reader, Snapshot};
@@ -66,8 +66,10 @@ pub struct Core {
     durable: Progress,
     flushing: Option<Progress>,
     flush_wanted: bool,
-    sweep_wanted: bool,
+    /// How many rows the next step of the sweep may visit, once it is due.
+    sweep_wanted: Option<usize>,
     hashing: bool,
+    defragmentations: Defragmentations,
     compaction_waiters: Vec<(AwaitCompaction, Span)>,
     /// With the index that it waits for. Entries go on arriving, and it does not wait for those.
     close: Option<(Reply<()>, LogIndex)>,
@@ -86,8 +88,8 @@ impl Core {
         let store = current(&*files)?;
         let recovered = Recovered {
             status: status(&store),
-            applied_term: Term(store.view.progress.applied_term),
-            cluster: store.meta(CLUSTER_KEY)?,
+            applied_term: store.applied_term(),
+            cluster: store.cluster()?,
             auth: store.auth_records()?,
         };
         let core = Self {
@@ -101,8 +103,9 @@ impl Core {
             durable: store.view.progress,
             flushing: None,
             flush_wanted: false,
-            sweep_wanted: false,
+            sweep_wanted: None,
             hashing: false,
+            defragmentations: Defragmentations::default(),
             compaction_waiters: Vec::new(),
             close: None,
         };
@@ -126,8 +129,12 @@ impl Core {
         self.flush_wanted = true;
     }
 
-    pub fn sweep(&mut self) {
-        self.sweep_wanted = true;
+    pub fn defragment(&mut self, request: Defragment) {
+        self.defragmentations.add(request, Revision(self.reader.progress().compacted));
+    }
+
+    pub fn sweep(&mut self, rows: usize) {
+        self.sweep_wanted = Some(rows);
     }
 
     /// Answers once all that has been applied is in the database.
@@ -136,13 +143,20 @@ impl Core {
     }
 
     /// The [`FlushJob`] has run.
-    pub fn flushed(&mut self) -> Result<(), Fault> {
+    pub fn flushed(&mut self, rewriting: Option<Rewriting>) -> Result<(), Fault> {
         self.durable = self.flushing.take().expect("a flush was under way");
         self.progress_reports.push(StoreProgress::Flushed(LogIndex(self.durable.applied_index)));
+        let replaced = matches!(rewriting, Some(Rewriting::Done)).then(|| current(&*self.files));
+        let replaced = replaced.transpose()?;
         self.change_view(|view| {
-            view.flushing = None;
-            view.generation += 1;
-        })
+            (view.flushing, view.generation) = (None, view.generation + 1);
+            if let Some(fresh) = replaced {
+                (view.database, view.generation) =
+                    (fresh.view.database.clone(), fresh.view.generation);
+            }
+        })?;
+        rewriting.into_iter().for_each(|outcome| self.defragmentations.stepped(outcome));
+        Ok(())
     }
 
     /// The [`HashJob`] has run.
@@ -167,8 +181,11 @@ impl Core {
         let mut store = self.reader.snapshot()?;
         let has_room = |store: &Snapshot| store.view.active.bytes() < OVERLAY_BYTES_MAX;
 
-        if has_room(&store) && std::mem::take(&mut self.sweep_wanted) && store.needs_sweeping() {
-            store.sweep_step()?;
+        if has_room(&store)
+            && let Some(rows) = self.sweep_wanted.take()
+            && store.needs_sweeping()
+        {
+            store.sweep_step(rows)?;
         }
         while let Some(run) = self.queue.pop_front_if(|run| match run {
             Run::Steps(_) => has_room(&store),
@@ -241,6 +258,8 @@ impl Core {
             "installed a snapshot"
         );
         self.reader.publish(store.view.clone());
+        // A snapshot has no free pages.
+        self.defragmentations.stepped(Rewriting::Done);
         self.durable = store.view.progress;
         self.lease_changes = vec![LeaseChange::Reset(store.leases()?)];
         self.progress_reports.push(StoreProgress::Installed(staged.index));
@@ -252,11 +271,15 @@ impl Core {
         let awaited = self.close.is_some()
             || (!self.compaction_waiters.is_empty() && !store.needs_sweeping() && !self.hashing);
         let due = self.flush_wanted || awaited || store.view.active.bytes() >= FLUSH_BYTES;
-        if !due || self.flushing.is_some() {
+        if self.flushing.is_some() {
             return None;
         }
         self.flush_wanted = false;
-        if store.view.progress == self.durable {
+        let rewrite = match self.close {
+            None => self.defragmentations.next_step(&self.files, &store.view.progress),
+            Some(_) => None,
+        };
+        if rewrite.is_none() && (!due || store.view.progress == self.durable) {
             return None;
         }
         let view = store.view_mut();
@@ -264,14 +287,12 @@ impl Core {
         let changes = std::mem::take(&mut view.active);
         view.flushing = Some(changes.clone());
         self.flushing = Some(view.progress);
-        Some(FlushJob { database: view.database.clone(), changes })
+        Some(FlushJob { database: view.database.clone(), changes, rewrite })
     }
 
     fn answer_waiters(&mut self) {
         let done = |(waiter, _): &mut (AwaitCompaction, Span)| {
-            let durable = self.durable.compacted >= waiter.revision.0
-                && swept_through(&self.durable) >= waiter.revision;
-            durable && !self.hashing
+            is_swept(&self.durable, waiter.revision) && !self.hashing
         };
         for (waiter, _span) in self.compaction_waiters.extract_if(.., done) {
             waiter.reply.send(Ok(()));
@@ -284,7 +305,7 @@ impl Core {
     }
 
     fn report(&mut self, store: &Snapshot, effects: &mut Effects) {
-        let applied_term = Term(store.view.progress.applied_term);
+        let applied_term = store.applied_term();
         if !self.lease_changes.is_empty() || applied_term != self.announced_term {
             self.announced_term = applied_term;
             let changes = std::mem::take(&mut self.lease_changes);

@@ -10,6 +10,8 @@ pub mod database;
 
 mod compaction;
 mod core;
+mod defragment;
+mod interchange;
 mod overlay;
 mod read;
 mod records;
@@ -25,12 +27,14 @@ mod tests;
 use quorate_messages::{Error, Fault};
 
 pub use crate::core::{Core, Effects, Recovered};
-pub use database::{Database, DatabaseFiles, LmdbFiles};
+pub use database::{Database, DatabaseFiles, LmdbFiles, WriteError};
+pub use defragment::{Rewrite, Rewriting, defragment};
+pub use interchange::{Rebuild, etcd_revision_key};
 pub use read::{KvHash, RangeChunk};
-pub use shell::{MvccStore, Outputs};
+pub use shell::{MvccStore, Outputs, SweepPace};
 pub use transfer::{StoreSnapshots, create, import};
 pub use view::{Reader, Snapshot};
-pub use workers::{FlushJob, Flusher, HashJob, Hasher};
+pub use workers::{FlushJob, Flushed, Flusher, HashJob, Hasher};
 
 /// Why an operation on the store gave no result.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

@@ -4,18 +4,25 @@ use std::time::Duration;
 
 use actix::prelude::*;
 use prometheus::IntGauge;
-use quorate_messages::apply::{AwaitCompaction, Run, StoreStatus};
+use quorate_messages::apply::{AwaitCompaction, Defragment, Run, StoreStatus};
 use quorate_messages::consensus::{Close, StoreProgress};
 use quorate_messages::lease::LeaseChanges;
 use quorate_messages::watch::Advanced;
 use quorate_messages::{Fault, Halt, Lifeline, Metrics};
 use tokio::sync::watch;
 
-use crate::{Core, Effects, FlushJob, HashJob};
+use crate::{Core, Effects, FlushJob, Flushed, HashJob};
 
 /// The log makes writes durable, so this only bounds how much of it a restart replays.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
-const SWEEP_PAUSE: Duration = Duration::from_millis(1);
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
+
+/// How compaction frees its rows: so many in a step, with a pause before each.
+#[derive(Clone, Copy)]
+pub struct SweepPace {
+    pub rows: usize,
+    pub pause: Duration,
+}
 
 pub struct Outputs {
     pub watch_hub: Recipient<Advanced>,
@@ -29,7 +36,9 @@ pub struct Outputs {
 pub struct MvccStore {
     core: Core,
     outputs: Outputs,
+    pace: SweepPace,
     sweep_armed: bool,
+    disk_full: bool,
     gauges: Gauges,
     lifeline: Lifeline,
 }
@@ -44,7 +53,13 @@ struct Gauges {
 }
 
 impl MvccStore {
-    pub fn new(core: Core, outputs: Outputs, metrics: &Metrics, halt: &Halt) -> Self {
+    pub fn new(
+        core: Core,
+        outputs: Outputs,
+        pace: SweepPace,
+        metrics: &Metrics,
+        halt: &Halt,
+    ) -> Self {
         let gauges = Gauges {
             applied: metrics.gauge("etcd_server_proposals_applied_total", "The applied index."),
             revision: metrics.gauge("etcd_debugging_mvcc_current_revision", "The latest revision."),
@@ -58,7 +73,15 @@ impl MvccStore {
                 "The part of the database file that holds data.",
             ),
         };
-        Self { core, outputs, sweep_armed: false, gauges, lifeline: halt.lifeline("MVCC store") }
+        Self {
+            core,
+            outputs,
+            pace,
+            sweep_armed: false,
+            disk_full: false,
+            gauges,
+            lifeline: halt.lifeline("MVCC store"),
+        }
     }
 
     fn advance(&mut self, ctx: &mut Context<Self>) {
@@ -84,18 +107,39 @@ impl MvccStore {
             self.outputs.raft_node.do_send(progress);
         }
         if let Some(job) = effects.flush {
-            self.when_done(self.outputs.flusher.send(job), ctx, |core, ()| core.flushed());
+            self.flush(job, ctx);
         }
         if let Some(job) = effects.hash {
-            self.when_done(self.outputs.hasher.send(job), ctx, Core::hashed);
+            self.when_done(self.outputs.hasher.send(job), ctx, |store, hash, _| {
+                store.core.hashed(hash)
+            });
         }
         if effects.sweep && !std::mem::replace(&mut self.sweep_armed, true) {
-            ctx.run_later(SWEEP_PAUSE, |store, ctx| {
+            ctx.run_later(self.pace.pause, |store, ctx| {
                 store.sweep_armed = false;
-                store.core.sweep();
+                store.core.sweep(store.pace.rows);
                 store.advance(ctx);
             });
         }
+    }
+
+    fn flush(&mut self, job: FlushJob, ctx: &mut Context<Self>) {
+        self.when_done(self.outputs.flusher.send(job), ctx, |store, flushed, ctx| {
+            let was_full =
+                std::mem::replace(&mut store.disk_full, matches!(flushed, Flushed::NotYet(_)));
+            match (was_full, store.disk_full) {
+                (false, true) => tracing::error!("the database's disk is full; waiting for room"),
+                (true, false) => tracing::info!("the database's disk has room again"),
+                _ => {}
+            }
+            match flushed {
+                Flushed::Done(rewriting) => return store.core.flushed(rewriting),
+                Flushed::NotYet(job) => {
+                    ctx.run_later(FULL_DISK_PAUSE, |store, ctx| store.flush(*job, ctx))
+                }
+            };
+            Ok(())
+        });
     }
 
     /// Goes on handling messages while a worker runs a job.
@@ -103,11 +147,11 @@ impl MvccStore {
         &self,
         job: impl Future<Output = Result<Result<T, Fault>, MailboxError>> + 'static,
         ctx: &mut Context<Self>,
-        tell: fn(&mut Core, T) -> Result<(), Fault>,
+        tell: fn(&mut Self, T, &mut Context<Self>) -> Result<(), Fault>,
     ) {
         ctx.spawn(job.into_actor(self).map(move |result, store, ctx| {
             let result = result.map_err(Fault::new).flatten();
-            match result.and_then(|value| tell(&mut store.core, value)) {
+            match result.and_then(|value| tell(store, value, ctx)) {
                 Ok(()) => store.advance(ctx),
                 Err(fault) => store.lifeline.fail(fault, ctx),
             }
@@ -153,6 +197,15 @@ impl Handler<AwaitCompaction> for MvccStore {
 
     fn handle(&mut self, waiter: AwaitCompaction, ctx: &mut Context<Self>) {
         self.core.await_compaction(waiter);
+        self.advance(ctx);
+    }
+}
+
+impl Handler<Defragment> for MvccStore {
+    type Result = ();
+
+    fn handle(&mut self, request: Defragment, ctx: &mut Context<Self>) {
+        self.core.defragment(request);
         self.advance(ctx);
     }
 }

@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use prost::Message;
 use quorate_messages::snapshot::{
     Install, SnapshotExport, SnapshotImport, Snapshots, StagedSnapshot,
 };
-use quorate_messages::{Fault, LogIndex, Term};
-use quorate_proto::quorate::{Cluster, Progress, SnapshotPart, SnapshotRow};
+use quorate_messages::{Fault, LogIndex};
+use quorate_proto::quorate::{Cluster, SnapshotPart, SnapshotRow};
 
 use crate::database::{Database, DatabaseFiles, Mutation, Table};
-use crate::overlay::Overlay;
-use crate::records::{self, CLUSTER_KEY, FORMAT_KEY, FORMAT_VERSION, PROGRESS_KEY};
-use crate::{Reader, Snapshot};
+use crate::records;
+use crate::{Reader, Rebuild, Snapshot};
 
 const PART_BYTES: usize = 1 << 20;
 /// A received snapshot is committed in pieces of this size, which bounds the memory that it takes.
@@ -22,24 +20,7 @@ const IMPORT_COMMIT_BYTES: usize = 32 << 20;
 /// Installs a new cluster's database. Every founding member makes the same one, and treats it as
 /// the log's first entry.
 pub fn create(files: &dyn DatabaseFiles, cluster: &Cluster) -> Result<(), Fault> {
-    let progress = Progress {
-        applied_index: 1,
-        applied_term: 1,
-        revision: 1,
-        compacted: -1,
-        ..Default::default()
-    };
-    let mut rows = Overlay::default();
-    for (key, value) in [
-        (FORMAT_KEY, FORMAT_VERSION.encode_to_vec()),
-        (PROGRESS_KEY, progress.encode_to_vec()),
-        (CLUSTER_KEY, cluster.encode_to_vec()),
-    ] {
-        rows.set(Table::Meta, key.into(), Some(value.into()));
-    }
-    let (database, staged) = files.stage()?;
-    database.commit(&mut rows.mutations())?;
-    staged.install()
+    Rebuild::begin(files, None)?.finish(cluster, Vec::new())
 }
 
 pub struct StoreSnapshots {
@@ -117,7 +98,7 @@ impl Import {
 impl SnapshotImport for Import {
     fn add_part(&mut self, part: SnapshotPart) -> Result<(), Fault> {
         for row in part.rows {
-            let table = Table::ALL.get(row.table as usize).filter(|_| !row.key.is_empty());
+            let table = Table::ALL.get(row.table as usize);
             let table = table.ok_or_else(|| Fault::new("the snapshot holds an invalid row"))?;
             self.bytes += row.key.len() + row.value.len() + size_of::<SnapshotRow>();
             self.rows.push((*table, row));
@@ -130,8 +111,8 @@ impl SnapshotImport for Import {
         let snapshot = Snapshot::load(self.database)?;
         Ok(StagedSnapshot {
             index: snapshot.applied(),
-            term: Term(snapshot.view.progress.applied_term),
-            cluster: snapshot.meta(CLUSTER_KEY)?,
+            term: snapshot.applied_term(),
+            cluster: snapshot.cluster()?,
             auth: snapshot.auth_records()?,
             database: self.staged,
         })

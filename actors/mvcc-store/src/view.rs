@@ -6,19 +6,20 @@
 use std::borrow::Cow;
 use std::iter::Peekable;
 use std::ops::Deref;
+use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use prost::Message;
 use quorate_messages::auth::AuthRecord;
-use quorate_messages::{Fault, LogIndex, Revision};
-use quorate_proto::quorate::Progress;
+use quorate_messages::{Fault, LogIndex, Revision, Term};
+use quorate_proto::quorate::{Cluster, Progress};
 
-use crate::database::{Database, DatabaseSize, Rows, Scan, Table};
+use crate::database::{Database, DatabaseSize, Lmdb, Rows, Scan, Table};
 use crate::overlay::Overlay;
 use crate::read::KvHash;
-use crate::records::{self, FORMAT_KEY, FORMAT_VERSION, PROGRESS_KEY};
+use crate::records::{self, CLUSTER_KEY, FORMAT_KEY, FORMAT_VERSION, PROGRESS_KEY};
 
 #[derive(Clone)]
 pub struct View {
@@ -114,8 +115,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The database alone, as a restart finds it.
-    pub(crate) fn load(database: Arc<dyn Database>) -> Result<Self, Fault> {
+    /// A database that may not hold a store yet.
+    pub(crate) fn bare(database: Arc<dyn Database>) -> Result<Self, Fault> {
         let rows = database.read()?;
         let view = View {
             database,
@@ -125,7 +126,17 @@ impl Snapshot {
             progress: Progress::default(),
             hashes: Arc::new([]),
         };
-        let mut snapshot = Self { view: Arc::new(view), rows };
+        Ok(Self { view: Arc::new(view), rows })
+    }
+
+    /// A copy of a member's database file, which is left unchanged.
+    pub fn of_copy(path: &Path) -> Result<Self, Fault> {
+        Self::load(Arc::new(Lmdb::open_copy(path)?))
+    }
+
+    /// The database alone, as a restart finds it.
+    pub fn load(database: Arc<dyn Database>) -> Result<Self, Fault> {
+        let mut snapshot = Self::bare(database)?;
         let format: u32 = snapshot.meta(FORMAT_KEY)?;
         if format != FORMAT_VERSION {
             return Err(Fault::new(format_args!(
@@ -156,6 +167,10 @@ impl Snapshot {
         LogIndex(self.view.progress.applied_index)
     }
 
+    pub fn applied_term(&self) -> Term {
+        Term(self.view.progress.applied_term)
+    }
+
     /// Changes made through this are private until the view is published.
     pub(crate) fn view_mut(&mut self) -> &mut View {
         Arc::make_mut(&mut self.view)
@@ -171,7 +186,11 @@ impl Snapshot {
         M::decode(row.as_slice()).map_err(|_| records::damaged(Table::Meta, "cannot be decoded"))
     }
 
-    pub(crate) fn auth_records(&self) -> Result<Vec<AuthRecord>, Fault> {
+    pub fn cluster(&self) -> Result<Cluster, Fault> {
+        self.meta(CLUSTER_KEY)
+    }
+
+    pub fn auth_records(&self) -> Result<Vec<AuthRecord>, Fault> {
         let record = |(key, value): Row<'_>| AuthRecord {
             key: Bytes::copy_from_slice(&key),
             value: Some(value.to_bytes(0)),

@@ -6,21 +6,42 @@ use actix::prelude::*;
 use prometheus::Histogram;
 use quorate_messages::{Fault, Halt, Lifeline, Metrics, Revision};
 
-use crate::database::Database;
+use crate::database::{Database, WriteError};
+use crate::defragment::{Rewrite, Rewriting};
 use crate::overlay::Overlay;
 use crate::{KvHash, Snapshot};
 
 /// Commits an overlay, with the index of its last entry, in one transaction.
 #[derive(Message)]
-#[rtype(result = "Result<(), Fault>")]
+#[rtype(result = "Result<Flushed, Fault>")]
 pub struct FlushJob {
     pub(crate) database: Arc<dyn Database>,
     pub(crate) changes: Overlay,
+    pub(crate) rewrite: Option<Rewrite>,
+}
+
+pub enum Flushed {
+    /// With the outcome of the step of defragmentation, if the job had one.
+    Done(Option<Rewriting>),
+    /// The disk is full. The log still holds the changes, and the job can be run again.
+    NotYet(Box<FlushJob>),
 }
 
 impl FlushJob {
-    pub fn run(self) -> Result<(), Fault> {
-        self.database.commit(&mut self.changes.mutations())
+    pub fn run(mut self) -> Result<Flushed, Fault> {
+        let committed = self.database.commit(&mut self.changes.mutations());
+        match committed {
+            Ok(()) => {
+                let step = |rewrite: Rewrite| rewrite.step(&*self.database, &self.changes);
+                self.rewrite.map(step).transpose().map(Flushed::Done)
+            }
+            // The unfinished copy may be what has filled the disk.
+            Err(WriteError::Full) => {
+                self.rewrite.iter_mut().for_each(Rewrite::abandon);
+                Ok(Flushed::NotYet(Box::new(self)))
+            }
+            Err(WriteError::Failed(fault)) => Err(fault),
+        }
     }
 }
 
@@ -59,7 +80,7 @@ impl Actor for Flusher {
 }
 
 impl Handler<FlushJob> for Flusher {
-    type Result = Result<(), Fault>;
+    type Result = Result<Flushed, Fault>;
 
     fn handle(&mut self, job: FlushJob, _: &mut Context<Self>) -> Self::Result {
         self.commit_seconds.observe_closure_duration(|| job.run())

@@ -80,15 +80,15 @@ impl Strangers {
         if !cluster.births.is_empty() {
             return None;
         }
-        let advice = "and empty this member's data directory, which holds no writes";
+        let advice = "and empty this member's data directory, which has taken no writes";
         match failure {
             WireError::Refused(verdict) if verdict.ground() == Ground::OtherCluster => {
                 self.0.insert(peer, verdict.refusal.clone());
                 let voters = cluster.voters().count();
                 (voters.saturating_sub(self.0.len()) <= voters / 2).then(|| {
                     Fault::new(format_args!(
-                        "{}. Founders need the same --initial-cluster and --initial-cluster-token, \
-                         and a later member needs `etcdctl member add` and \
+                        "{}. Founders need the same --initial-cluster, --initial-cluster-token and, \
+                         if restored, snapshot. A later member needs `etcdctl member add` and \
                          --initial-cluster-state=existing. Correct the flags, {advice}",
                         verdict.refusal
                     ))

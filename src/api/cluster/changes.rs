@@ -99,7 +99,7 @@ impl Member {
     }
 
     pub async fn move_leader(&self, envelope: &Envelope, heir: MemberId) -> Result<(), Error> {
-        if self.raft().leader != Some(self.id) {
+        if !self.leads() {
             return Err(Error::NotLeader);
         }
         self.cluster().voters().find(|voter| voter.id == heir.0).ok_or(Error::BadTransferee)?;

@@ -50,7 +50,7 @@ impl Member {
             tokio::time::sleep(self.settings.election_timeout.0).await;
             let cluster = self.cluster();
             for learner in cluster.members.iter().filter(|m| m.is_learner && !m.name.is_empty()) {
-                if self.raft().leader == Some(self.id)
+                if self.leads()
                     && let Err(error) = self.promote(&self.own_envelope(), learner.id).await
                 {
                     tracing::debug!(learner = learner.name, %error, "cannot promote a learner yet");

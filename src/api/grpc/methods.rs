@@ -11,8 +11,9 @@ use tonic::Code;
 use super::policy::Need;
 use super::services::{DESCRIPTORS, Service};
 
-/// These say how a member is doing, which matters most while it has not found its cluster.
-const SERVED_WHILE_JOINING: [&str; 2] = ["/grpc.", "/etcdserverpb.Maintenance/Status"];
+/// How a member is doing, and a backup of it, matter most while it cannot find its cluster.
+const SERVED_WHILE_JOINING: [&str; 3] =
+    ["/grpc.", "/etcdserverpb.Maintenance/Status", "/etcdserverpb.Maintenance/Snapshot"];
 /// A learner serves these alone, and of ranges only the serializable.
 const SERVED_BY_LEARNERS: [&str; 3] = [
     "/etcdserverpb.Maintenance/Status",
@@ -20,7 +21,8 @@ const SERVED_BY_LEARNERS: [&str; 3] = [
     "/etcdserverpb.KV/Range",
 ];
 /// These streams end by themselves, so they may finish while the member drains.
-const FINITE_STREAMS: [&str; 1] = ["/etcdserverpb.KV/RangeStream"];
+const FINITE_STREAMS: [&str; 2] =
+    ["/etcdserverpb.KV/RangeStream", "/etcdserverpb.Maintenance/Snapshot"];
 /// These calls have one answer, but may wait for it for ever.
 const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
 

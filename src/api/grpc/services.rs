@@ -59,7 +59,7 @@ pub fn all(member: &Arc<Member>) -> Vec<(&'static str, Service)> {
         serve!(WatchServer, WatchService(member.clone())),
         serve!(LeaseServer, LeaseService(member.clone())),
         serve!(ClusterServer, ClusterService(member.clone())),
-        serve!(MaintenanceServer, MaintenanceService(member.clone())),
+        serve!(MaintenanceServer, MaintenanceService::new(member)),
         serve!(AuthServer, AuthService(member.clone())),
         serve!(LockServer, LockService(member.clone())),
         serve!(ElectionServer, ElectionService(member.clone())),

@@ -1,7 +1,7 @@
 //! Opens a member's storage. An empty directory first founds a cluster, or joins one.
 
 mod discovery;
-mod founding;
+pub mod founding;
 mod joining;
 mod places;
 mod srv;
@@ -9,7 +9,7 @@ mod srv;
 use std::sync::Arc;
 
 use quorate_messages::{Fault, membership};
-use quorate_mvcc_store::{self as store, DatabaseFiles, LmdbFiles, Recovered};
+use quorate_mvcc_store::{self as store, DatabaseFiles, LmdbFiles, Recovered, WriteError};
 use quorate_proto::quorate::LogPoint;
 use quorate_raft_node::{DiskFiles, Log, RecoveredLog};
 use quorate_transport::{Credentials, Network};
@@ -85,6 +85,20 @@ async fn initial_cluster(settings: &Settings) -> Result<InitialCluster, Fault> {
     }
 }
 
+fn defragment_if_asked(files: Arc<dyn DatabaseFiles>, threshold_mib: u64) -> Result<(), Fault> {
+    let size = files.current().map(|database| database.size()).unwrap_or_default();
+    let free_bytes = size.file_bytes.saturating_sub(size.used_bytes);
+    if threshold_mib == 0 || free_bytes >> 20 < threshold_mib {
+        return Ok(());
+    }
+    tracing::info!(free_bytes, "defragmenting before the start");
+    match store::defragment(files, |_| {}) {
+        Err(WriteError::Full) => tracing::warn!("the disk has no room to defragment in"),
+        result => result?,
+    }
+    Ok(())
+}
+
 fn open(
     dir: &DataDir,
     settings: &Settings,
@@ -92,6 +106,7 @@ fn open(
     files: LmdbFiles,
 ) -> Result<Storage, Fault> {
     let (id, files) = (identity.member_id, Arc::new(files));
+    defragment_if_asked(files.clone(), settings.bootstrap_defrag_threshold_megabytes)?;
     let (store, recovered) = store::Core::open(files.clone())?;
     let (cluster, applied) = (&recovered.cluster, recovered.status.applied);
     if cluster.has_removed(id.0) {

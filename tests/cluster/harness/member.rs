@@ -58,6 +58,29 @@ impl Member {
         command
     }
 
+    /// Runs a subcommand in the member's directory, and returns what it printed or complained of.
+    pub fn tool(&self, line: &str) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
+        let output = command
+            .args(line.split_whitespace())
+            .current_dir(&self.dir)
+            .env_clear()
+            .output()
+            .unwrap();
+        let [said, complaint] =
+            [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
+        if output.status.success() { Ok(said) } else { Err(said + &complaint) }
+    }
+
+    pub fn setting(&self, key: &str) -> String {
+        let config = fs::read_to_string(self.path("config.yaml")).unwrap();
+        config
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(": "))
+            .unwrap()
+            .to_owned()
+    }
+
     pub fn spawn(&mut self) {
         let log = OpenOptions::new().create(true).append(true).open(self.path("log")).unwrap();
         self.process = Some(self.command().stderr(log).spawn().unwrap());

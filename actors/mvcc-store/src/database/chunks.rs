@@ -168,6 +168,10 @@ impl<'t> Walk<'t> {
             };
             let chunk = &row[self.node.len()..];
             if chunk.len() > CHUNK_BYTES {
+                // A node is named after its parent, so only a damaged link could lead in a circle.
+                if value.len() != INNER_NAME_BYTES || value <= self.node {
+                    return Err(heed::MdbError::Corrupted.into());
+                }
                 self.links.push(row);
                 self.prefix.extend_from_slice(&chunk[..CHUNK_BYTES]);
                 self.seek(value, Bound::Included(value))?;

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use quorate_messages::Fault;
 use quorate_messages::snapshot::Install;
 
-use super::lmdb::Lmdb;
-use super::{Database, DatabaseFiles};
+use super::lmdb::{self, Lmdb};
+use super::{Database, DatabaseFiles, WriteError};
 
 const CURRENT: &str = "db";
 const STAGED_PREFIX: &str = "staged-";
@@ -53,10 +53,15 @@ impl DatabaseFiles for LmdbFiles {
         self.current.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn stage(&self) -> Result<(Arc<dyn Database>, Box<dyn Install>), Fault> {
+    fn stage(&self) -> Result<(Arc<dyn Database>, Box<dyn Install>), WriteError> {
         let number = self.staged_count.fetch_add(1, Ordering::Relaxed);
         let path = self.dir.join(format!("{STAGED_PREFIX}{number}"));
-        let database = Arc::new(Lmdb::open(&path).map_err(|error| fault(&path, error))?);
+        let database = Arc::new(Lmdb::open(&path).map_err(|error| {
+            let error = lmdb::write_error(error, &self.dir);
+            // It may not have been made at all. If it stays, the next start tries again.
+            let _ = fs::remove_file(&path);
+            error
+        })?);
         let (dir, current) = (self.dir.clone(), self.current.clone());
         Ok((database.clone(), Box::new(Staged { dir, path, database, current })))
     }

@@ -1,19 +1,26 @@
 //! [`Database`] on one LMDB file.
 
 use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use heed::{CommitOrAbort, Env, EnvFlags, EnvOpenOptions, RoTxn, WithoutTls};
 use quorate_messages::Fault;
 
 use super::chunks::{self, RawTable, TableWriter, Walk};
-use super::{Database, DatabaseSize, Mutation, Rows, Scan, Table};
+use super::{Database, DatabaseSize, Mutation, Rows, Scan, Table, WriteError, audit};
 
 /// Address space, not memory. A full map would poison the transaction, so it is far past any quota.
 const MAP_BYTES: usize = 1 << 40;
 /// Each reading thread holds one slot, as does each snapshot on its way to a peer.
 const READER_SLOTS: u32 = 1024;
+
+/// With less room than this, a disk that cuts a write short is taken to be full.
+const NEARLY_FULL_BYTES: u64 = 64 << 20;
+/// A file that has been replaced is given back to the file system in pieces of this size.
+const RELEASE_BYTES: u64 = 16 << 20;
 
 type Tables = [RawTable; Table::ALL.len()];
 
@@ -21,6 +28,40 @@ pub struct Lmdb {
     env: Env<WithoutTls>,
     tables: Tables,
     size: Mutex<DatabaseSize>,
+    closer: Arc<Closer>,
+}
+
+/// Holds the file open until its last reader is done. Freeing a large file that has lost its name
+/// takes long, so that is left to a thread on which no request waits.
+struct Closer(Option<Env<WithoutTls>>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        let Some(env) = self.0.take() else { return };
+        let Ok(file) = env.try_clone_inner_file() else { return };
+        let Some(found) = file.metadata().ok().filter(|found| found.nlink() == 0) else { return };
+        // Whatever fails here, closing the file frees it all the same.
+        let _ = std::thread::Builder::new().name("release".into()).spawn(move || {
+            env.prepare_for_closing().wait();
+            (0..found.len() / RELEASE_BYTES).rev().try_for_each(|n| file.set_len(n * RELEASE_BYTES))
+        });
+    }
+}
+
+/// A failed commit has written nothing that the last one refers to, so it is safe to repeat.
+pub fn write_error(error: heed::Error, dir: &Path) -> WriteError {
+    let nearly_full = || {
+        rustix::fs::statvfs(dir).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < NEARLY_FULL_BYTES)
+    };
+    match &error {
+        heed::Error::Io(io)
+            if matches!(io.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+                || nearly_full() =>
+        {
+            WriteError::Full
+        }
+        _ => fault(error).into(),
+    }
 }
 
 fn fault(error: heed::Error) -> Fault {
@@ -30,12 +71,7 @@ fn fault(error: heed::Error) -> Fault {
 impl Lmdb {
     /// Opens the file, or creates it. The caller holds the data directory's lock.
     pub fn open(path: &Path) -> heed::Result<Self> {
-        let mut options = EnvOpenOptions::new().read_txn_without_tls();
-        options.map_size(MAP_BYTES).max_readers(READER_SLOTS).max_dbs(Table::ALL.len() as u32);
-        #[expect(unsafe_code, reason = "LMDB maps its file into memory")]
-        // SAFETY: NO_SUB_DIR only names the file. The data directory's lock keeps other processes
-        // from changing it under the map, and heed refuses a second open within this one.
-        let env = unsafe { options.flags(EnvFlags::NO_SUB_DIR).open(path)? };
+        let env = map(path, EnvFlags::empty())?;
         // The reader table stays mapped. Without a name it can't be left behind by a rename, or be
         // shared with the next database to take this path.
         fs::remove_file(path.with_file_name(lock_name(path)))?;
@@ -46,7 +82,29 @@ impl Lmdb {
             let tables = [meta?, history?, index?, leases?, lease_keys?, auth?];
             heed::Result::Ok(CommitOrAbort::<_, ()>::Commit(tables))
         })?;
-        let database = Self { env, tables: tables.unwrap_commit(), size: Mutex::default() };
+        Self::new(env, tables.unwrap_commit())
+    }
+
+    /// Opens a copy of a member's file, which may be damaged in any way, and never writes to it.
+    pub fn open_copy(path: &Path) -> Result<Self, Fault> {
+        audit::check(path)?;
+        let env = map(path, EnvFlags::READ_ONLY | EnvFlags::NO_LOCK).map_err(fault)?;
+        let txn = env.read_txn().map_err(fault)?;
+        let tables = env.open_databases_and_commit(txn, |opener, txn| {
+            let open = |table: Table| {
+                let table = opener.open_database(txn, Some(table.name()))?;
+                table.ok_or(heed::Error::Mdb(heed::MdbError::NotFound))
+            };
+            let [meta, history, index, leases, lease_keys, auth] = Table::ALL.map(open);
+            let tables = [meta?, history?, index?, leases?, lease_keys?, auth?];
+            heed::Result::Ok(CommitOrAbort::<_, ()>::Commit(tables))
+        });
+        Self::new(env.clone(), tables.map_err(fault)?.unwrap_commit()).map_err(fault)
+    }
+
+    fn new(env: Env<WithoutTls>, tables: Tables) -> heed::Result<Self> {
+        let closer = Arc::new(Closer(Some(env.clone())));
+        let database = Self { env, tables, size: Mutex::default(), closer };
         database.measure()?;
         Ok(database)
     }
@@ -73,8 +131,18 @@ impl Lmdb {
                 None => writer.delete(&mut txn, key)?,
             }
         }
-        txn.commit()?;
-        self.measure()
+        txn.commit()
+    }
+}
+
+fn map(path: &Path, flags: EnvFlags) -> heed::Result<Env<WithoutTls>> {
+    let mut options = EnvOpenOptions::new().read_txn_without_tls();
+    options.map_size(MAP_BYTES).max_readers(READER_SLOTS).max_dbs(Table::ALL.len() as u32);
+    #[expect(unsafe_code, reason = "LMDB maps its file into memory")]
+    // SAFETY: no flag weakens a commit. Nothing changes the file under the map: a member's own is
+    // guarded by its directory's lock, a copy has no writer, and heed refuses a second open.
+    unsafe {
+        options.flags(EnvFlags::NO_SUB_DIR | flags).open(path)
     }
 }
 
@@ -87,11 +155,13 @@ fn lock_name(path: &Path) -> std::ffi::OsString {
 impl Database for Lmdb {
     fn read(&self) -> Result<Box<dyn Rows>, Fault> {
         let txn = self.env.clone().static_read_txn().map_err(fault)?;
-        Ok(Box::new(LmdbRows { txn, tables: self.tables }))
+        Ok(Box::new(LmdbRows { txn, tables: self.tables, _closer: self.closer.clone() }))
     }
 
-    fn commit(&self, mutations: &mut dyn Iterator<Item = Mutation<'_>>) -> Result<(), Fault> {
-        self.write(mutations).map_err(fault)
+    fn commit(&self, mutations: &mut dyn Iterator<Item = Mutation<'_>>) -> Result<(), WriteError> {
+        let dir = self.env.path().parent().unwrap_or(Path::new("/"));
+        self.write(mutations).map_err(|error| write_error(error, dir))?;
+        Ok(self.measure().map_err(fault)?)
     }
 
     fn size(&self) -> DatabaseSize {
@@ -102,6 +172,7 @@ impl Database for Lmdb {
 struct LmdbRows {
     txn: RoTxn<'static, WithoutTls>,
     tables: Tables,
+    _closer: Arc<Closer>,
 }
 
 impl Rows for LmdbRows {

@@ -1,5 +1,6 @@
 //! What the store asks of a database: sorted tables, atomic commits and stable reads.
 
+mod audit;
 mod chunks;
 mod files;
 mod lmdb;
@@ -11,6 +12,7 @@ use quorate_messages::Fault;
 use quorate_messages::snapshot::Install;
 
 pub use files::LmdbFiles;
+pub(crate) use lmdb::Lmdb;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Table {
@@ -45,7 +47,7 @@ impl Table {
     }
 }
 
-/// A row to set, or to delete if it has no value. Keys are not empty, and of any length.
+/// A row to set, or to delete if it has no value. Keys are of any length.
 pub struct Mutation<'a> {
     pub table: Table,
     pub key: &'a [u8],
@@ -58,12 +60,27 @@ pub struct DatabaseSize {
     pub used_bytes: u64,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    /// Nothing has changed, and the same write may be tried again.
+    #[error("the disk is full")]
+    Full,
+    #[error(transparent)]
+    Failed(#[from] Fault),
+}
+
+impl From<WriteError> for Fault {
+    fn from(error: WriteError) -> Self {
+        Self::new(error)
+    }
+}
+
 pub trait Database: Send + Sync {
     /// The rows as of the last commit, unaffected by later ones.
     fn read(&self) -> Result<Box<dyn Rows>, Fault>;
 
     /// Applies all of the mutations, durably, or none.
-    fn commit(&self, mutations: &mut dyn Iterator<Item = Mutation<'_>>) -> Result<(), Fault>;
+    fn commit(&self, mutations: &mut dyn Iterator<Item = Mutation<'_>>) -> Result<(), WriteError>;
 
     fn size(&self) -> DatabaseSize;
 }
@@ -86,5 +103,5 @@ pub trait DatabaseFiles: Send + Sync {
     fn current(&self) -> Option<Arc<dyn Database>>;
 
     /// An empty database, and the means to make it the current one.
-    fn stage(&self) -> Result<(Arc<dyn Database>, Box<dyn Install>), Fault>;
+    fn stage(&self) -> Result<(Arc<dyn Database>, Box<dyn Install>), WriteError>;
 }

@@ -8,9 +8,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use quorate_messages::{Fault, KeyRange, Revision};
-use quorate_proto::KeyValueFields;
 
-use super::Version;
 use crate::records::Position;
 use crate::{Failure, Snapshot};
 
@@ -24,7 +22,7 @@ pub struct KvHash {
 impl Snapshot {
     /// At a recent compaction's revision this is, as in etcd, the hash of what it compacted.
     pub fn hash_kv(&self, requested: Revision) -> Result<KvHash, Failure> {
-        let cached = self.view.hashes.iter().find(|hash| hash.revision == requested);
+        let cached = self.compaction_hashes().iter().find(|hash| hash.revision == requested);
         if let Some(hash) = cached.filter(|_| requested != Revision(0)) {
             return Ok(*hash);
         }
@@ -33,6 +31,11 @@ impl Snapshot {
         let live_at =
             if revision.0 < 0 || self.has_keys(revision)? { revision } else { self.compacted() };
         Ok(self.hash(self.compacted(), revision, live_at)?)
+    }
+
+    /// Those taken at recent compactions, oldest first.
+    pub fn compaction_hashes(&self) -> &[KvHash] {
+        &self.view.hashes
     }
 
     fn has_keys(&self, at: Revision) -> Result<bool, Fault> {
@@ -60,22 +63,11 @@ impl Snapshot {
             if position.revision > compacted
                 || self.as_of(self.latest(version.fields().key)?, live_at)? == Some(position)
             {
-                hash = add_as_etcd_stores(hash, &version);
+                hash = version.as_etcd_stores(|key, value| {
+                    crc32c::crc32c_append(crc32c::crc32c_append(hash, key), value)
+                });
             }
         }
         Ok(KvHash { hash, compacted, revision })
     }
-}
-
-fn add_as_etcd_stores(hash: u32, version: &Version<'_>) -> u32 {
-    let Position { revision, sub, tombstone } = version.position;
-    let mut key = [b'_'; 17];
-    key[..8].copy_from_slice(&revision.0.to_be_bytes());
-    key[9..].copy_from_slice(&u64::from(sub).to_be_bytes());
-    let hash = crc32c::crc32c_append(hash, &key);
-    if !tombstone {
-        return crc32c::crc32c_append(hash, version.encoded());
-    }
-    let only_key = KeyValueFields { key: version.fields().key, ..Default::default() }.encode();
-    crc32c::crc32c_append(crc32c::crc32c_append(hash, b"t"), only_key.encoded())
 }

@@ -15,7 +15,7 @@ use crate::{Failure, Snapshot};
 
 /// What a key's next version has to know of its latest one.
 #[derive(Default)]
-struct Predecessor {
+pub struct Predecessor {
     links: Links,
     /// `None` if the key is absent.
     value: Option<KeyValue>,
@@ -33,13 +33,44 @@ impl Snapshot {
         Ok(())
     }
 
-    fn predecessor(&self, latest: Position) -> Result<Predecessor, Fault> {
+    pub(crate) fn predecessor(&self, latest: Position) -> Result<Predecessor, Fault> {
         if latest == Position::NONE {
             return Ok(Predecessor::default());
         }
         let version = self.version(latest)?;
         let value = latest.holds_a_value().then(|| version.key_value());
         Ok(Predecessor { links: version.links.of_successor(latest), value })
+    }
+
+    /// Adds a version to the history, and brings the index and the leases' keys into line.
+    pub(crate) fn add_version(
+        &mut self,
+        position: Position,
+        predecessor: &Predecessor,
+        fields: &KeyValueFields<'_>,
+    ) -> KeyValue {
+        let row = predecessor.links.encode_row(fields);
+        let current = KeyValue::from_encoded(row.slice(Links::BYTES..));
+
+        let view = self.view_mut();
+        let encoded_position = Bytes::copy_from_slice(&position.encode());
+        view.active.set(Table::History, encoded_position.clone(), Some(row));
+        view.active.set(Table::Index, current.key(), Some(encoded_position));
+
+        let old_lease = predecessor.value.as_ref().map_or(0, |old| old.fields().lease);
+        if old_lease != fields.lease {
+            for (lease, row) in [(old_lease, None), (fields.lease, Some(Bytes::new()))] {
+                if LeaseId(lease) != LeaseId::NONE {
+                    let key = lease_key_row(LeaseId(lease), fields.key);
+                    view.active.set(Table::LeaseKeys, key, row);
+                }
+            }
+        }
+
+        view.progress.revision = position.revision.0;
+        view.progress.live_keys += u64::from(!position.tombstone);
+        view.progress.live_keys -= u64::from(predecessor.value.is_some());
+        current
     }
 }
 
@@ -95,7 +126,6 @@ impl Writer<'_> {
         Ok(predecessor.value)
     }
 
-    /// Adds a version to the history, and brings the index and the leases' keys into line.
     fn append(
         &mut self,
         predecessor: &Predecessor,
@@ -107,27 +137,7 @@ impl Writer<'_> {
             earlier if earlier.revision < self.revision => predecessor.value.clone(),
             in_this_revision => self.store.before(in_this_revision, self.revision)?,
         };
-        let row = predecessor.links.encode_row(fields);
-        let current = KeyValue::from_encoded(row.slice(Links::BYTES..));
-
-        let view = self.store.view_mut();
-        let encoded_position = Bytes::copy_from_slice(&position.encode());
-        view.active.set(Table::History, encoded_position.clone(), Some(row));
-        view.active.set(Table::Index, current.key(), Some(encoded_position));
-
-        let old_lease = predecessor.value.as_ref().map_or(0, |old| old.fields().lease);
-        if old_lease != fields.lease {
-            for (lease, row) in [(old_lease, None), (fields.lease, Some(Bytes::new()))] {
-                if LeaseId(lease) != LeaseId::NONE {
-                    let key = lease_key_row(LeaseId(lease), fields.key);
-                    view.active.set(Table::LeaseKeys, key, row);
-                }
-            }
-        }
-
-        view.progress.revision = self.revision.0;
-        view.progress.live_keys += u64::from(!tombstone);
-        view.progress.live_keys -= u64::from(predecessor.value.is_some());
+        let current = self.store.add_version(position, predecessor, fields);
         self.changed += 1;
         self.changes.push(Change {
             revision: self.revision,

@@ -10,9 +10,9 @@ use quorate_proto::etcdserverpb::LeaseGrantRequest;
 use quorate_proto::quorate::{Lease, LeaseCheckpoints, LeaseGrantId};
 
 use super::Writer;
-use crate::Failure;
 use crate::database::Table;
 use crate::records::lease_row;
+use crate::{Failure, Snapshot};
 
 impl Writer<'_> {
     pub(super) fn grant(&mut self, grant: &LeaseGrantRequest) -> Result<(), Failure> {
@@ -23,7 +23,7 @@ impl Writer<'_> {
         let ttl = Duration::from_secs(grant.ttl.unsigned_abs());
         let granted_at = self.store.applied().next();
         let lease = LeaseRecord { id, granted_at, ttl, spent: Duration::ZERO };
-        self.save(lease);
+        self.store.save_lease(lease);
         self.lease_changes.push(LeaseChange::Granted(lease));
         Ok(())
     }
@@ -52,20 +52,22 @@ impl Writer<'_> {
             if let Some(lease) = self.granted(checkpoint.lease.unwrap_or_default())? {
                 let spent = Duration::from_millis(checkpoint.spent_ms);
                 let lease = LeaseRecord { spent, ..lease };
-                self.save(lease);
+                self.store.save_lease(lease);
                 self.lease_changes.push(LeaseChange::Checkpointed(lease));
             }
         }
         Ok(())
     }
+}
 
-    fn save(&mut self, lease: LeaseRecord) {
+impl Snapshot {
+    pub(crate) fn save_lease(&mut self, lease: LeaseRecord) {
         let row = Lease {
             ttl_s: lease.ttl.as_secs() as i64,
             spent_ms: lease.spent.as_millis() as u64,
             granted_at: lease.granted_at.0,
         };
         let key = Bytes::copy_from_slice(&lease_row(lease.id));
-        self.store.set(Table::Leases, key, Some(row.encode_to_vec().into()));
+        self.set(Table::Leases, key, Some(row.encode_to_vec().into()));
     }
 }

@@ -13,7 +13,7 @@ pub trait LogFiles: Send {
 
     fn read(&self, segment: u64) -> io::Result<Vec<u8>>;
 
-    /// Durable on return.
+    /// Durable on return. It may be called again after it has failed.
     fn create(&mut self, segment: u64) -> io::Result<()>;
 
     /// Durable on return.
@@ -77,7 +77,13 @@ impl LogFiles for DiskFiles {
 
     fn create(&mut self, segment: u64) -> io::Result<()> {
         let mut options = OpenOptions::new();
-        options.write(true).create_new(true).mode(0o600).open(self.path(segment))?.sync_all()?;
+        options
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(self.path(segment))?
+            .sync_all()?;
         self.sync_dir()
     }
 

@@ -35,6 +35,9 @@ pub enum LogError {
          replace this member, or restore it from a backup"
     )]
     Damaged { file: String, offset: usize, what: &'static str },
+    /// Nothing was synced, so the same batch may be appended again.
+    #[error("cannot write {file}: the disk is full")]
+    Full { file: String },
     #[error("{0}; replace this member, or restore it from a backup")]
     Mismatch(String),
 }
@@ -75,10 +78,9 @@ impl Log {
             self.buffer.resize(RUNWAY_BYTES, 0);
         }
 
-        self.files
-            .write(number, self.offset, &self.buffer)
-            .and_then(|()| self.files.sync(number))
-            .map_err(|source| io_error(&*self.files, number, source))?;
+        let written = self.files.write(number, self.offset, &self.buffer);
+        written.map_err(|source| write_error(&*self.files, number, source))?;
+        self.files.sync(number).map_err(|source| io_error(&*self.files, number, source))?;
         self.length = self.length.max(self.offset + self.buffer.len() as u64);
         self.offset = end;
         self.buffer.clear();
@@ -104,7 +106,7 @@ impl Log {
 
     fn start_segment(&mut self) -> Result<(), LogError> {
         let number = self.open.number + 1;
-        self.files.create(number).map_err(|source| io_error(&*self.files, number, source))?;
+        self.files.create(number).map_err(|source| write_error(&*self.files, number, source))?;
         self.switch_to(number);
         Ok(())
     }
@@ -123,6 +125,15 @@ impl Log {
             self.files.remove(number).map_err(|source| io_error(&*self.files, number, source))?;
         }
         Ok(())
+    }
+}
+
+fn write_error(files: &dyn LogFiles, segment: u64, source: io::Error) -> LogError {
+    match source.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            LogError::Full { file: files.name(segment) }
+        }
+        _ => io_error(files, segment, source),
     }
 }
 

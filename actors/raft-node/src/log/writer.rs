@@ -1,11 +1,15 @@
 //! The actor that writes the log. It blocks its thread, so it has one to itself.
 
+use std::time::Duration;
+
 use actix::prelude::*;
 use prometheus::Histogram;
 use quorate_messages::{Halt, Lifeline, LogIndex, Metrics, TraceContext, one_way};
 use quorate_proto::quorate::{LogBatch, LogRecord};
 
-use super::Log;
+use super::{Log, LogError};
+
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub struct LogWrite {
@@ -34,6 +38,8 @@ one_way!(LogRequest, Persisted, Commit);
 pub struct LogWriter {
     log: Log,
     pending: Option<LogWrite>,
+    /// An earlier group is still waiting for room.
+    disk_full: bool,
     raft_node: Recipient<Persisted>,
     sync_seconds: Histogram,
     lifeline: Lifeline,
@@ -45,7 +51,14 @@ impl LogWriter {
             "etcd_disk_wal_fsync_duration_seconds",
             "How long each group commit took to write and sync.",
         );
-        Self { log, pending: None, raft_node, sync_seconds, lifeline: halt.lifeline("log writer") }
+        Self {
+            log,
+            pending: None,
+            disk_full: false,
+            raft_node,
+            sync_seconds,
+            lifeline: halt.lifeline("log writer"),
+        }
     }
 }
 
@@ -81,13 +94,42 @@ impl Handler<Commit> for LogWriter {
     type Result = ();
 
     fn handle(&mut self, _: Commit, ctx: &mut Context<Self>) {
-        let Some(LogWrite { number, records, traces }) = self.pending.take() else { return };
+        let Some(LogWrite { number, records, traces }) = self.pending.take_if(|_| !self.disk_full)
+        else {
+            return;
+        };
+        self.commit(number, LogBatch { records }, traces, ctx);
+    }
+}
+
+impl LogWriter {
+    fn commit(
+        &mut self,
+        number: u64,
+        batch: LogBatch,
+        traces: Vec<TraceContext>,
+        ctx: &mut Context<Self>,
+    ) {
         let spans: Vec<_> = traces.iter().map(|trace| trace.span("log.sync")).collect();
-        let batch = LogBatch { records };
         let result = self.sync_seconds.observe_closure_duration(|| self.log.append(&batch));
         drop(spans);
         match result {
-            Ok(()) => self.raft_node.do_send(Persisted(number)),
+            Ok(()) => {
+                self.raft_node.do_send(Persisted(number));
+                if std::mem::take(&mut self.disk_full) {
+                    tracing::info!("the log's disk has room again");
+                    ctx.notify(Commit);
+                }
+            }
+            // The very same bytes are written again, so a crash meanwhile leaves only a torn tail.
+            Err(full @ LogError::Full { .. }) => {
+                if !std::mem::replace(&mut self.disk_full, true) {
+                    tracing::error!("{full}; waiting for room");
+                }
+                ctx.run_later(FULL_DISK_PAUSE, move |writer, ctx| {
+                    writer.commit(number, batch, Vec::new(), ctx)
+                });
+            }
             // After a failed sync the kernel may have dropped the pages, so a retry proves nothing.
             Err(error) => self.lifeline.fail(error.into(), ctx),
         }

@@ -1,3 +1,5 @@
+mod maintenance;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -30,6 +32,15 @@ impl Rig {
             create(&*files, &Cluster::default()).unwrap();
         }
         Self { core: Core::open(files.clone()).unwrap().0, files, flush: None }
+    }
+
+    /// A file that was replaced is closed by a thread of its own, and until then keeps its path.
+    fn open_when_released(dir: &Path) -> Self {
+        for name in ["db", "staged-0", "staged-1"] {
+            let path = dir.canonicalize().unwrap().join(name);
+            heed::env_closing_event(path).iter().for_each(heed::EnvClosingEvent::wait);
+        }
+        Self::open(dir)
     }
 
     fn store(&self) -> Snapshot {
@@ -65,8 +76,8 @@ impl Rig {
 
     fn finish_flush(&mut self) {
         if let Some(job) = self.flush.take() {
-            job.run().unwrap();
-            self.core.flushed().unwrap();
+            let Flushed::Done(rewriting) = job.run().unwrap() else { panic!("the disk is full") };
+            self.core.flushed(rewriting).unwrap();
         }
     }
 
@@ -77,7 +88,7 @@ impl Rig {
     }
 
     fn sweep(&mut self) -> bool {
-        self.core.sweep();
+        self.core.sweep(1000);
         self.advance().sweep
     }
 

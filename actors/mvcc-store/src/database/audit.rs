@@ -1,0 +1,109 @@
+//! Checks the trees of a copied LMDB file. LMDB trusts its pages, and would crash on a torn copy.
+//!
+//! This proves only that every offset stays within the file and that no row is missing. The rows'
+//! own checksums do the rest.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use quorate_messages::Fault;
+
+const MAGIC: u64 = 0xBEEF_C0DE;
+const PAGE_HEADER_BYTES: usize = 16;
+const NODE_HEADER_BYTES: usize = 8;
+/// The record of a tree: its flags, depth, row count and root.
+const TREE_BYTES: usize = 48;
+const DEPTH_MAX: u64 = 32;
+
+const BRANCH: u64 = 1;
+const LEAF: u64 = 2;
+const ON_OVERFLOW_PAGES: u64 = 1;
+const NAMES_A_TREE: u64 = 2;
+
+fn number(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
+    let bytes = bytes.get(at..at + width)?;
+    Some(bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+}
+
+pub fn check(path: &Path) -> Result<(), Fault> {
+    let file = File::open(path).map_err(Fault::new)?;
+    let mut audit = Audit { file, page_bytes: 0, seen: Vec::new(), page: 0 };
+    audit.run().ok_or_else(|| {
+        Fault::new(format_args!(
+            "the database is truncated or damaged at page {}; a file that is copied while its \
+             member runs can be torn",
+            audit.page
+        ))
+    })
+}
+
+struct Audit {
+    file: File,
+    page_bytes: u64,
+    /// By page. No page is in two places, so no walk goes in a circle.
+    seen: Vec<bool>,
+    page: u64,
+}
+
+impl Audit {
+    fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
+    fn run(&mut self) -> Option<()> {
+        let first = self.read(0, 152)?;
+        self.page_bytes = number(&first, 40, 4).filter(|bytes| bytes.is_power_of_two())?;
+        (512..=65536).contains(&self.page_bytes).then_some(())?;
+        self.seen = vec![false; (self.file.metadata().ok()?.len() / self.page_bytes) as usize];
+        let second = self.read(self.page_bytes, 152)?;
+        (number(&first, 16, 4)? == MAGIC && first[16..24] == second[16..24]).then_some(())?;
+        (first[40..44] == second[40..44]).then_some(())?;
+        let latest = if number(&second, 144, 8) > number(&first, 144, 8) { second } else { first };
+        self.tree(&latest[88..88 + TREE_BYTES], true)
+    }
+
+    fn tree(&mut self, record: &[u8], of_trees: bool) -> Option<()> {
+        let (flags, depth) = (number(record, 4, 2)?, number(record, 6, 2)?);
+        let (rows, root) = (number(record, 32, 8)?, number(record, 40, 8)?);
+        (flags == 0 && depth <= DEPTH_MAX).then_some(())?;
+        let found = if root == u64::MAX { 0 } else { self.rows_under(root, depth, of_trees)? };
+        (found == rows).then_some(())
+    }
+
+    fn rows_under(&mut self, page: u64, depth: u64, of_trees: bool) -> Option<u64> {
+        self.page = page;
+        let seen = std::mem::replace(self.seen.get_mut(usize::try_from(page).ok()?)?, true);
+        let bytes = self.read(page * self.page_bytes, self.page_bytes)?;
+        let count = (number(&bytes, 12, 2)? as usize).checked_sub(PAGE_HEADER_BYTES)? / 2;
+        let (kind, count_min) = if depth > 1 { (BRANCH, 2) } else { (LEAF, 1) };
+        let is_itself = number(&bytes, 0, 8)? == page && number(&bytes, 10, 2)? == kind;
+        (is_itself && !seen && count >= count_min).then_some(())?;
+
+        let mut rows = 0;
+        for n in 0..count {
+            let node = bytes.get(number(&bytes, PAGE_HEADER_BYTES + 2 * n, 2)? as usize..)?;
+            let data = node.get(NODE_HEADER_BYTES + number(node, 6, 2)? as usize..)?;
+            rows += match kind {
+                BRANCH => self.rows_under(number(node, 0, 6)?, depth - 1, of_trees)?,
+                _ => self
+                    .row(number(node, 4, 2)?, number(node, 0, 4)?, data, of_trees)
+                    .map(|()| 1)?,
+            };
+        }
+        Some(rows)
+    }
+
+    fn row(&mut self, flags: u64, size: u64, data: &[u8], of_trees: bool) -> Option<()> {
+        match (flags, of_trees) {
+            (NAMES_A_TREE, true) if size == TREE_BYTES as u64 => self.tree(data, false),
+            (ON_OVERFLOW_PAGES, false) => {
+                let pages = (size + PAGE_HEADER_BYTES as u64).div_ceil(self.page_bytes);
+                (number(data, 0, 8)?.checked_add(pages)? <= self.seen.len() as u64).then_some(())
+            }
+            (0, false) => (size <= data.len() as u64).then_some(()),
+            _ => None,
+        }
+    }
+}

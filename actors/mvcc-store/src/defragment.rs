@@ -1,0 +1,154 @@
+//! Defragmentation: the database is copied into a fresh file a few megabytes at a time.
+//!
+//! Each step follows a flush, on the same thread. It copies the next rows, and repeats those of the
+//! flush's changes that fall among the rows already copied. So the new file always equals the old
+//! one up to the cursor, nothing is held in memory meanwhile, and no write waits. When the cursor
+//! reaches the end, a rename makes the new file the database. A crash before that costs only the
+//! copy.
+
+use std::sync::Arc;
+
+use quorate_messages::apply::Defragment;
+use quorate_messages::snapshot::Install;
+use quorate_messages::{Error, Fault, Reply, Revision};
+use quorate_proto::quorate::Progress;
+use tracing::Span;
+
+use crate::compaction::is_swept;
+use crate::database::{Database, DatabaseFiles, Mutation, Table, WriteError};
+use crate::overlay::Overlay;
+use crate::records;
+
+/// Small, because the log's syncs queue behind this one.
+const STEP_BYTES: usize = 4 << 20;
+
+pub struct Rewrite {
+    files: Arc<dyn DatabaseFiles>,
+    target: Option<(Arc<dyn Database>, Box<dyn Install>)>,
+    /// The first row that has not been copied, by its table's number and its key.
+    cursor: (usize, Vec<u8>),
+    abandoned: bool,
+}
+
+pub enum Rewriting {
+    GoesOn(Rewrite),
+    Done,
+    NoRoom,
+}
+
+impl Rewrite {
+    fn new(files: Arc<dyn DatabaseFiles>) -> Self {
+        Self { files, target: None, cursor: (0, Vec::new()), abandoned: false }
+    }
+
+    pub(crate) fn abandon(&mut self) {
+        (self.target, self.abandoned) = (None, true);
+    }
+
+    /// `flushed` has just been committed to `source`.
+    pub(crate) fn step(
+        mut self,
+        source: &dyn Database,
+        flushed: &Overlay,
+    ) -> Result<Rewriting, Fault> {
+        match self.copy(source, flushed) {
+            Err(WriteError::Full) => Ok(Rewriting::NoRoom),
+            Err(WriteError::Failed(fault)) => Err(fault),
+            Ok(()) => match self.target.take_if(|_| self.cursor.0 == Table::ALL.len()) {
+                Some((_, staged)) => staged.install().map(|()| Rewriting::Done),
+                None => Ok(Rewriting::GoesOn(self)),
+            },
+        }
+    }
+
+    fn copy(&mut self, source: &dyn Database, flushed: &Overlay) -> Result<(), WriteError> {
+        if self.abandoned {
+            return Err(WriteError::Full);
+        }
+        let target = self.target.take().map_or_else(|| self.files.stage(), Ok)?;
+        let (target, _) = self.target.insert(target);
+        // More than was flushed, so that the copy gains on the writes.
+        let mut budget = STEP_BYTES.max(2 * flushed.bytes());
+        let (rows, start, mut copied) = (source.read()?, self.cursor.clone(), Vec::new());
+        'tables: while let Some(&table) = Table::ALL.get(self.cursor.0) {
+            for row in rows.scan(table, &std::mem::take(&mut self.cursor.1))? {
+                let (key, sealed) = row?;
+                if budget == 0 {
+                    self.cursor.1 = key.into_owned();
+                    break 'tables;
+                }
+                records::unseal(table, &key, sealed)?;
+                budget =
+                    budget.saturating_sub(key.len() + sealed.len() + size_of::<Mutation<'_>>());
+                copied.push((table, key, sealed));
+            }
+            self.cursor.0 += 1;
+        }
+
+        let repeated =
+            flushed.mutations().take_while(|m| (m.table as usize, m.key) < (start.0, &start.1));
+        let copied = copied.iter().map(|(table, key, sealed)| Mutation {
+            table: *table,
+            key,
+            value: Some(sealed.to_vec()),
+        });
+        target.commit(&mut repeated.chain(copied))
+    }
+}
+
+/// Defragments a database that nothing else is using. `report` hears the size of the copy so far.
+pub fn defragment(
+    files: Arc<dyn DatabaseFiles>,
+    mut report: impl FnMut(u64),
+) -> Result<(), WriteError> {
+    let source = files.current().ok_or_else(|| Fault::new("the database is missing"))?;
+    let mut rewrite = Rewrite::new(files);
+    loop {
+        rewrite = match rewrite.step(&*source, &Overlay::default())? {
+            Rewriting::GoesOn(rewrite) => rewrite,
+            Rewriting::Done => return Ok(()),
+            Rewriting::NoRoom => return Err(WriteError::Full),
+        };
+        rewrite.target.iter().for_each(|(target, _)| report(target.size().used_bytes));
+    }
+}
+
+/// The requests. One goes on even if its client gives up, as in etcd.
+#[derive(Default)]
+pub(crate) struct Defragmentations {
+    /// Each waits until the compaction before it has freed its rows.
+    waiting: Vec<(Revision, Reply<()>, Span)>,
+    running: Vec<(Revision, Reply<()>, Span)>,
+    between_steps: Option<Rewrite>,
+}
+
+impl Defragmentations {
+    pub fn add(&mut self, Defragment { envelope, reply }: Defragment, compacted: Revision) {
+        self.waiting.push((compacted, reply, envelope.trace.span("store.defragment")));
+    }
+
+    /// What the next flush, which brings the database to `progress`, is to do besides.
+    pub fn next_step(
+        &mut self,
+        files: &Arc<dyn DatabaseFiles>,
+        progress: &Progress,
+    ) -> Option<Rewrite> {
+        if self.running.is_empty() {
+            let ready =
+                self.waiting.extract_if(.., |(compacted, ..)| is_swept(progress, *compacted));
+            self.running.extend(ready);
+            return (!self.running.is_empty()).then(|| Rewrite::new(files.clone()));
+        }
+        self.between_steps.take()
+    }
+
+    pub fn stepped(&mut self, outcome: Rewriting) {
+        let result = match outcome {
+            Rewriting::GoesOn(rewrite) => return self.between_steps = Some(rewrite),
+            Rewriting::Done => Ok(()),
+            Rewriting::NoRoom => Err(Error::NoRoomToDefragment),
+        };
+        self.between_steps = None;
+        self.running.drain(..).for_each(|(_, reply, _span)| reply.send(result));
+    }
+}

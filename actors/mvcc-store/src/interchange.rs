@@ -1,0 +1,190 @@
+//! The history as etcd's key bucket has it, on the way out to a backup and in from one.
+//!
+//! A row's key is its revision and sub-revision, 64 bits each with `_` between them, and a `t` for a
+//! tombstone. Its value is the encoded `KeyValue`, which for a tombstone holds only the key.
+
+use std::time::Duration;
+
+use prost::Message;
+use quorate_messages::auth::AuthRecord;
+use quorate_messages::lease::LeaseRecord;
+use quorate_messages::snapshot::Install;
+use quorate_messages::{Fault, LeaseId, LogIndex, Revision};
+use quorate_proto::KeyValueFields;
+use quorate_proto::quorate::Cluster;
+
+use crate::Snapshot;
+use crate::database::{DatabaseFiles, Table};
+use crate::read::Version;
+use crate::records::{CLUSTER_KEY, FORMAT_KEY, FORMAT_VERSION, Position};
+
+/// With the pages that its index rows dirty, which LMDB keeps on the heap, a commit of this size
+/// takes about 100 MiB at worst.
+const COMMIT_BYTES: usize = 16 << 20;
+const COMMIT_ROWS: usize = 16_000;
+/// Leaves room for as many writes again.
+const REVISION_MAX: i64 = i64::MAX / 2;
+
+pub fn etcd_revision_key(revision: Revision, sub: u32) -> [u8; 17] {
+    let mut key = [b'_'; 17];
+    key[..8].copy_from_slice(&revision.0.to_be_bytes());
+    key[9..].copy_from_slice(&u64::from(sub).to_be_bytes());
+    key
+}
+
+fn position_of(key: &[u8]) -> Option<Position> {
+    let (revision, rest) = key.split_first_chunk()?;
+    let (sub, mark) = rest.strip_prefix(b"_")?.split_first_chunk()?;
+    let revision =
+        Some(i64::from_be_bytes(*revision)).filter(|n| (1..=REVISION_MAX).contains(n))?;
+    let sub = u64::from_be_bytes(*sub).try_into().ok()?;
+    let tombstone = mark == b"t";
+    (tombstone || mark.is_empty()).then_some(Position {
+        revision: Revision(revision),
+        sub,
+        tombstone,
+    })
+}
+
+impl Version<'_> {
+    pub(crate) fn as_etcd_stores<T>(&self, take: impl FnOnce(&[u8], &[u8]) -> T) -> T {
+        let key = etcd_revision_key(self.position.revision, self.position.sub);
+        if !self.position.tombstone {
+            return take(&key, self.encoded());
+        }
+        let only_key = KeyValueFields { key: self.fields().key, ..Default::default() }.encode();
+        take(&[&key[..], b"t"].concat(), only_key.encoded())
+    }
+}
+
+impl Snapshot {
+    /// Shows the rows as they will be once the sweep is done, so every member shows the same.
+    pub fn each_etcd_row<E: From<Fault>>(
+        &self,
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (compacted, swept) = (self.compacted(), !self.needs_sweeping());
+        for version in self.versions(Position::NONE)? {
+            let version = version?;
+            if swept
+                || version.position.revision >= compacted
+                || self.as_of(self.latest(version.fields().key)?, compacted)?
+                    == Some(version.position)
+            {
+                version.as_etcd_stores(&mut visit)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Builds a new cluster's database in bounded memory. Dropping it removes the file.
+pub struct Rebuild {
+    store: Snapshot,
+    staged: Box<dyn Install>,
+    last: Position,
+    /// The first version at which a sweep would find something to remove.
+    unswept: Option<Position>,
+    uncommitted_rows: usize,
+}
+
+impl Rebuild {
+    /// The database counts as the log's first entry.
+    pub fn begin(files: &dyn DatabaseFiles, compacted: Option<Revision>) -> Result<Self, Fault> {
+        if compacted.is_some_and(|revision| !(0..=REVISION_MAX).contains(&revision.0)) {
+            return Err(Fault::new(
+                "the snapshot is damaged: its compaction point is out of range",
+            ));
+        }
+        let (database, staged) = files.stage()?;
+        let mut store = Snapshot::bare(database)?;
+        let progress = &mut store.view_mut().progress;
+        (progress.applied_index, progress.applied_term, progress.revision) = (1, 1, 1);
+        progress.compacted = compacted.map_or(-1, |revision| revision.0);
+        Ok(Self { store, staged, last: Position::NONE, unswept: None, uncommitted_rows: 0 })
+    }
+
+    pub fn revision(&self) -> Revision {
+        self.store.revision().max(self.store.compacted())
+    }
+
+    /// The rows must come in order.
+    pub fn add_etcd_row(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {
+        let damaged = |what: &str| {
+            let after = self.last.revision;
+            Fault::new(format_args!(
+                "the snapshot is damaged: the row after revision {after} {what}"
+            ))
+        };
+        let position = position_of(key).ok_or_else(|| damaged("has no valid revision"))?;
+        if (position.revision, position.sub) <= (self.last.revision, self.last.sub) {
+            return Err(damaged("is out of order"));
+        }
+        let mut fields = KeyValueFields::parse(value);
+        // An empty value is the mark of a bumped revision. It counts in hashes, and no request can
+        // name its empty key.
+        let fits =
+            position.tombstone || value.is_empty() || fields.mod_revision == position.revision.0;
+        if !fits || fields.encode().encoded() != value || fields.version > REVISION_MAX {
+            return Err(damaged("is not a key and its value"));
+        }
+        if position.tombstone {
+            let (key, mod_revision) = (fields.key, position.revision.0);
+            fields = KeyValueFields { key, mod_revision, ..Default::default() };
+        }
+
+        let latest = self.store.latest(fields.key)?;
+        if position.tombstone || latest != Position::NONE {
+            self.unswept.get_or_insert(position);
+        }
+        self.store.add_version(position, &self.store.predecessor(latest)?, &fields);
+        self.last = position;
+        self.commit_when_due()
+    }
+
+    /// Moves the revision on, and counts all before it as compacted, just as etcdutl does.
+    pub fn bump(&mut self, by: u64) -> Result<(), Fault> {
+        let bumped = self.revision().0.checked_add_unsigned(by).filter(|n| *n <= REVISION_MAX);
+        let too_far =
+            || Fault::new(format_args!("--bump-revision would pass revision {REVISION_MAX}"));
+        let bumped = Revision(bumped.ok_or_else(too_far)?);
+        self.store.view_mut().progress.compacted = bumped.0;
+        self.add_etcd_row(&etcd_revision_key(bumped, 0), &[])
+    }
+
+    pub fn add_lease(&mut self, id: LeaseId, ttl: Duration, spent: Duration) -> Result<(), Fault> {
+        self.store.save_lease(LeaseRecord { id, granted_at: LogIndex(1), ttl, spent });
+        self.commit_when_due()
+    }
+
+    /// Installs the database.
+    pub fn finish(mut self, cluster: &Cluster, auth: Vec<AuthRecord>) -> Result<(), Fault> {
+        auth.into_iter().for_each(|record| self.store.set(Table::Auth, record.key, record.value));
+        for (key, value) in
+            [(FORMAT_KEY, FORMAT_VERSION.encode_to_vec()), (CLUSTER_KEY, cluster.encode_to_vec())]
+        {
+            self.store.set(Table::Meta, key.into(), Some(value.into()));
+        }
+        let all_swept = Position::start_of(self.store.compacted().next());
+        self.store.move_sweep_to(self.unswept.map_or(all_swept, |first| first.min(all_swept)));
+        self.store.view_mut().progress.revision = self.revision().0;
+        self.store.view_mut().record_progress();
+        self.commit()?;
+        self.staged.install()
+    }
+
+    fn commit_when_due(&mut self) -> Result<(), Fault> {
+        self.uncommitted_rows += 1;
+        let due =
+            self.uncommitted_rows >= COMMIT_ROWS || self.store.view.active.bytes() >= COMMIT_BYTES;
+        if due { self.commit() } else { Ok(()) }
+    }
+
+    fn commit(&mut self) -> Result<(), Fault> {
+        let view = self.store.view.clone();
+        view.database.commit(&mut view.active.mutations())?;
+        (self.store, self.uncommitted_rows) = (Snapshot::bare(view.database.clone())?, 0);
+        self.store.view_mut().progress = view.progress;
+        Ok(())
+    }
+}

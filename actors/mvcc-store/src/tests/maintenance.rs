@@ -1,0 +1,151 @@
+use quorate_messages::Pending;
+use quorate_messages::apply::Defragment;
+
+use super::*;
+
+impl Rig {
+    fn churn(&mut self, rng: &mut StdRng, writes: usize, value_bytes: usize) {
+        for _ in 0..writes {
+            let key = Bytes::from(
+                format!("{:03}", rng.random_range(0..300)).repeat(rng.random_range(1..3) * 100),
+            );
+            if rng.random_ratio(1, 5) {
+                let delete = pb::DeleteRangeRequest { key, ..Default::default() };
+                self.apply(Action::DeleteRange(delete)).unwrap();
+            } else {
+                self.put(key, vec![rng.random::<u8>(); value_bytes], rng.random_range(0..2));
+            }
+        }
+    }
+
+    fn compact_now(&mut self) {
+        self.apply(Action::Compact(self.store().revision())).unwrap();
+    }
+
+    fn defragment(&mut self) -> Pending<()> {
+        let (reply, done) = Reply::channel();
+        self.core.defragment(Defragment { envelope: Envelope::internal(Time::default()), reply });
+        done
+    }
+}
+
+fn fragmented(dir: &Path, rng: &mut StdRng) -> Rig {
+    let mut rig = Rig::open(dir);
+    rig.apply(grant(1)).unwrap();
+    for _ in 0..4 {
+        rig.churn(rng, 500, 30_000);
+        rig.flush_all();
+    }
+    rig.compact_now();
+    rig
+}
+
+#[test]
+fn defragmenting_amid_writes_and_sweeps_shrinks_the_file_and_changes_nothing() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(5));
+    let mut rig = fragmented(dir.path(), &mut rng);
+    let (before, mut done, mut steps) = (rig.core.reader().size(), rig.defragment(), 0);
+    while done.try_take().map(Result::unwrap).is_none() {
+        rig.churn(&mut rng, 20, 100);
+        rig.sweep();
+        let expected = state(&rig.store());
+        rig.finish_flush();
+        assert_eq!(state(&rig.store()), expected);
+        steps += 1;
+        if steps == 4 {
+            rig.compact_now();
+        }
+    }
+    assert!(steps > 4 && rig.core.reader().size().file_bytes < before.file_bytes / 2);
+
+    rig.flush_all();
+    let expected = state(&rig.store());
+    drop(rig);
+    assert_eq!(state(&Rig::open_when_released(dir.path()).store()), expected);
+}
+
+#[test]
+fn a_crash_between_any_two_steps_of_defragmentation_loses_nothing() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(6));
+    let mut rig = fragmented(dir.path(), &mut rng);
+    while rig.sweep() {}
+    rig.flush_all();
+    for steps in 1..6 {
+        let (expected, _done) = (state(&rig.store()), rig.defragment());
+        for _ in 0..steps {
+            rig.advance();
+            rig.finish_flush();
+        }
+        drop(rig);
+        rig = Rig::open_when_released(dir.path());
+        assert_eq!(state(&rig.store()), expected);
+        assert_eq!(std::fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+}
+
+fn etcd_rows(store: &Snapshot) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let mut rows = Vec::new();
+    let keep = |key: &[u8], value: &[u8]| {
+        rows.push((key.to_vec(), value.to_vec()));
+        Ok::<_, Fault>(())
+    };
+    store.each_etcd_row(keep).unwrap();
+    rows
+}
+
+#[test]
+fn a_store_rebuilt_from_its_rows_is_the_same_at_every_revision() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(7));
+    let mut rig = Rig::open(dir.path());
+    rig.apply(grant(1)).unwrap();
+    rig.churn(&mut rng, 1500, 10);
+    rig.compact_now();
+    rig.churn(&mut rng, 100, 10);
+    let unswept = etcd_rows(&rig.store());
+    while rig.sweep() {}
+    let original = rig.store();
+    assert!(etcd_rows(&original) == unswept);
+
+    let other = tempfile::tempdir().unwrap();
+    let files = LmdbFiles::open(other.path()).unwrap();
+    let mut rebuild = Rebuild::begin(&files, Some(original.compacted())).unwrap();
+    unswept.iter().for_each(|(key, value)| rebuild.add_etcd_row(key, value).unwrap());
+    rebuild.finish(&Cluster::default(), Vec::new()).unwrap();
+    let rebuilt = Snapshot::load(files.current().unwrap()).unwrap();
+    assert_eq!(rebuilt.lease_keys(LeaseId(1)), original.lease_keys(LeaseId(1)));
+    for revision in original.compacted().0..=original.revision().0 {
+        assert_eq!(everything(&rebuilt, revision), everything(&original, revision));
+        assert_eq!(rebuilt.hash_kv(Revision(revision)), original.hash_kv(Revision(revision)));
+    }
+}
+
+#[test]
+fn a_damaged_copy_of_the_file_is_refused_or_read_rightly() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(8));
+    let mut rig = Rig::open(dir.path());
+    rig.apply(grant(1)).unwrap();
+    rig.churn(&mut rng, 60, 10);
+    rig.churn(&mut rng, 3, 9000);
+    rig.flush_all();
+    let (whole, expected) =
+        (std::fs::read(dir.path().join("db")).unwrap(), etcd_rows(&rig.store()));
+    let (path, mut refusals) = (dir.path().join("copy"), 0);
+    for round in 0..1000 {
+        let mut bytes = whole.clone();
+        // Past the two pages that say which commit is the latest.
+        let page = rng.random_range(2..bytes.len() / 4096) * 4096;
+        match round % 4 {
+            0 => bytes.truncate(page),
+            1 => bytes[page + rng.random_range(0..40)] = rng.random(),
+            _ => bytes[page + rng.random_range(0..4096)] ^= 1 << rng.random_range(0..8),
+        }
+        std::fs::write(&path, bytes).unwrap();
+        match Snapshot::of_copy(&path) {
+            Ok(copy) if copy.each_etcd_row(|_, _| Ok::<_, Fault>(())).is_ok() => {
+                assert!(etcd_rows(&copy) == expected, "round {round}");
+            }
+            _ => refusals += 1,
+        }
+    }
+    assert!((300..1000).contains(&refusals), "{refusals}");
+}

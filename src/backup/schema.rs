@@ -1,0 +1,39 @@
+//! The names and small records of etcd's database.
+
+pub const ALARM: &[u8] = b"alarm";
+pub const AUTH: &[u8] = b"auth";
+pub const ROLES: &[u8] = b"authRoles";
+pub const USERS: &[u8] = b"authUsers";
+pub const CLUSTER: &[u8] = b"cluster";
+pub const KEY: &[u8] = b"key";
+pub const LEASE: &[u8] = b"lease";
+pub const META: &[u8] = b"meta";
+
+/// In order. The members' buckets stay empty, since every restore founds a cluster of its own.
+pub const BUCKETS: [&[u8]; 10] =
+    [ALARM, AUTH, ROLES, USERS, CLUSTER, KEY, LEASE, b"members", b"members_removed", META];
+
+pub const AUTH_ENABLED: &[u8] = b"authEnabled";
+pub const AUTH_REVISION: &[u8] = b"authRevision";
+pub const CLUSTER_VERSION: &[u8] = b"clusterVersion";
+pub const APPLIED_INDEX: &[u8] = b"consistent_index";
+pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
+pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
+pub const STORAGE_VERSION: &[u8] = b"storageVersion";
+pub const APPLIED_TERM: &[u8] = b"term";
+
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+pub struct Lease {
+    #[prost(int64, tag = "1")]
+    pub id: i64,
+    #[prost(int64, tag = "2")]
+    pub ttl_s: i64,
+    /// At the last checkpoint, or zero.
+    #[prost(int64, tag = "3")]
+    pub remaining_s: i64,
+}
+
+/// The number that a revision, or a counter, begins with.
+pub fn number(bytes: &[u8]) -> Option<i64> {
+    bytes.first_chunk().copied().map(i64::from_be_bytes)
+}

@@ -1,0 +1,119 @@
+//! Opens a file that is to be restored or inspected, whichever kind it is.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
+use quorate_messages::Fault;
+use quorate_mvcc_store::Snapshot;
+
+use super::bolt::{self, BoltFile};
+use super::{BackupError, Buckets, Export, Progress, damaged};
+
+/// Both formats have theirs at this offset.
+const MAGIC_OFFSET: u64 = 16;
+const LMDB_MAGIC: u32 = 0xBEEF_C0DE;
+
+pub struct Source {
+    file: File,
+    contents: Contents,
+}
+
+enum Contents {
+    /// A snapshot, or a copy of etcd's `member/snap/db`.
+    Etcd(BoltFile),
+    /// A copy of Quorate's `member/snap/db`.
+    Quorate(Export<Snapshot>),
+}
+
+fn magic(file: &File) -> Option<u32> {
+    let mut found = [0; 4];
+    file.read_exact_at(&mut found, MAGIC_OFFSET).ok().map(|()| u32::from_le_bytes(found))
+}
+
+impl Source {
+    pub fn is_etcds(path: &Path) -> bool {
+        File::open(path).is_ok_and(|file| magic(&file) == Some(bolt::MAGIC))
+    }
+
+    pub fn open(path: &Path) -> Result<Self, BackupError> {
+        let file = File::open(path)?;
+        let contents = match magic(&file) {
+            Some(bolt::MAGIC) => Contents::Etcd(BoltFile::open(file.try_clone()?)?),
+            Some(LMDB_MAGIC) if is_in_use(path) => {
+                return Err(Fault::new(
+                    "a running member is using it; stop the member, or use `etcdctl snapshot save`",
+                )
+                .into());
+            }
+            Some(LMDB_MAGIC) => Contents::Quorate(Export(Snapshot::of_copy(path)?)),
+            _ => {
+                return Err(
+                    Fault::new("this is not an etcd snapshot, nor a member's database").into()
+                );
+            }
+        };
+        Ok(Self { file, contents })
+    }
+
+    pub fn buckets(&self) -> &dyn Buckets {
+        match &self.contents {
+            Contents::Etcd(file) => file,
+            Contents::Quorate(export) => export,
+        }
+    }
+
+    /// The store itself, if the file is Quorate's.
+    pub fn store(&self) -> Option<&Snapshot> {
+        match &self.contents {
+            Contents::Etcd(_) => None,
+            Contents::Quorate(Export(store)) => Some(store),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        match &self.contents {
+            Contents::Etcd(file) => file.bytes(),
+            Contents::Quorate(_) => self.file.metadata().map_or(0, |found| found.len()),
+        }
+    }
+
+    /// Quorate's own database needs no hash, since each of its rows has a checksum.
+    pub fn lacks_hash(&self) -> bool {
+        self.store().is_none() && self.hashed_bytes().is_none()
+    }
+
+    fn hashed_bytes(&self) -> Option<u64> {
+        let length = self.file.metadata().ok()?.len().checked_sub(SHA256_OUTPUT_LEN as u64)?;
+        (length % 512 == 0).then_some(length)
+    }
+
+    /// Passes if there is no hash to check.
+    pub fn check_hash(&self, progress: Progress<'_>) -> Result<(), BackupError> {
+        let Some(length) = self.hashed_bytes() else { return Ok(()) };
+        let (mut sha, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 20]);
+        for offset in (0..length).step_by(buffer.len()) {
+            let part = &mut buffer[..(length - offset).min(1 << 20) as usize];
+            self.file.read_exact_at(part, offset)?;
+            sha.update(part);
+            progress(part.len() as u64)?;
+        }
+        let mut stored = [0; SHA256_OUTPUT_LEN];
+        self.file.read_exact_at(&mut stored, length)?;
+        if sha.finish().as_ref() == stored {
+            Ok(())
+        } else {
+            Err(damaged("its sha256 does not match its contents"))
+        }
+    }
+}
+
+/// A member locks its data directory, which holds the database at `member/snap/db`.
+fn is_in_use(path: &Path) -> bool {
+    let path = path.canonicalize().ok().filter(|path| path.ends_with("member/snap/db"));
+    let root = path.and_then(|path| File::open(path.ancestors().nth(3)?).ok());
+    root.is_some_and(|root| {
+        matches!(root.try_lock_shared(), Err(std::fs::TryLockError::WouldBlock))
+    })
+}

@@ -1,0 +1,49 @@
+//! A bar on the terminal for long work, and a way to call that work off that lets it clean up.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// It shows nothing unless standard error is a terminal.
+pub fn bar(doing: &'static str, bytes: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
+    let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
+    bar.with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+/// From its making on, SIGINT and SIGTERM fail the work instead of ending the process.
+pub struct Interruption(Arc<AtomicBool>);
+
+impl Interruption {
+    pub fn listen() -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let (mut interrupt, mut terminate) = {
+            let _context = runtime.enter();
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+        };
+        let received = Arc::new(AtomicBool::new(false));
+        let noted = received.clone();
+        std::thread::Builder::new().spawn(move || {
+            runtime.block_on(async {
+                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            });
+            noted.store(true, Ordering::Relaxed);
+        })?;
+        Ok(Self(received))
+    }
+
+    pub fn stage(&self, doing: &'static str, bytes: u64) -> impl Fn(u64) -> io::Result<()> {
+        let bar = bar(doing, bytes);
+        move |done| {
+            bar.inc(done);
+            if self.0.load(Ordering::Relaxed) {
+                Err(io::Error::other("interrupted"))
+            } else {
+                Ok(())
+            }
+        }
+    }
+}

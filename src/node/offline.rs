@@ -1,0 +1,103 @@
+//! Work on a data directory that no member is running in.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use quorate_messages::Fault;
+use quorate_mvcc_store::{DatabaseFiles, LmdbFiles};
+use quorate_proto::quorate::Cluster;
+
+use super::bootstrap::founding;
+use super::data_dir::{self, UNFINISHED_RESTORE, io_fault};
+use super::identity;
+use crate::backup::Source;
+use crate::config::Settings;
+
+/// A stopped member's database, and the lock that keeps it stopped.
+pub fn open_database(root: &Path) -> Result<(Arc<dyn DatabaseFiles>, File), Fault> {
+    let snap = root.join("member/snap");
+    let database = snap.join("db");
+    fs::metadata(&database).map_err(|error| io_fault(&database, error))?;
+    if Source::is_etcds(&database) {
+        return Err(Fault::new(format_args!(
+            "{} is etcd's data directory; use etcdutl",
+            root.display()
+        )));
+    }
+    let lock = data_dir::lock(root)?;
+    Ok((Arc::new(LmdbFiles::open(&snap)?), lock))
+}
+
+/// A member's directory in the making. Dropped unfinished, it takes away all that it made.
+pub struct Foundation {
+    settings: Settings,
+    pub cluster: Cluster,
+    identity: quorate_transport::Credentials,
+    /// Newest first. Only the first is removed with its contents.
+    made: Vec<PathBuf>,
+    _lock: Option<File>,
+}
+
+impl Foundation {
+    pub fn lay(settings: Settings) -> Result<Self, Fault> {
+        let (identity, cluster) =
+            founding::found(&settings, &settings.listed_cluster()).map_err(Fault::new)?;
+        let root = settings.data_dir();
+        for (flag, dir) in [("data-dir", Some(&root)), ("wal-dir", settings.wal_dir.as_ref())] {
+            if let Some(dir) = dir.filter(|dir| !is_empty(dir)) {
+                return Err(Fault::new(format_args!(
+                    "{flag} {dir:?} not empty or could not be read"
+                )));
+            }
+        }
+        let mut made = vec![root.join(UNFINISHED_RESTORE)];
+        for dir in settings.wal_dir.iter().chain([&root]) {
+            made.extend(dir.ancestors().take_while(|dir| !dir.exists()).map(Path::to_owned));
+        }
+        let mut foundation = Self { settings, cluster, identity, made, _lock: None };
+        foundation._lock = Some(data_dir::lock(&root).inspect_err(|_| foundation.made.clear())?);
+        Ok(foundation)
+    }
+
+    pub fn files(&self) -> Result<LmdbFiles, Fault> {
+        let snap = self.made[0].join("snap");
+        data_dir::create(&snap)?;
+        LmdbFiles::open(&snap)
+    }
+
+    /// The digest of the data goes into the cluster's id. Members restored from different
+    /// snapshots, or not restored at all, would otherwise take each other for equals.
+    pub fn finish(mut self, digest: u32) -> Result<(), Fault> {
+        let (root, draft) = (self.settings.data_dir(), &self.made[0]);
+        let own_place = root.join("member/wal");
+        let apart = self.settings.wal_dir.clone().filter(|wal| *wal != own_place);
+        let wal = apart.unwrap_or_else(|| draft.join("wal"));
+        self.identity.cluster_id.0 ^= u64::from(digest) << 1 | 1;
+        data_dir::create(&wal)?;
+        identity::write(&self.identity, &wal)?;
+        let renamed =
+            fs::rename(draft, root.join("member")).and_then(|()| File::open(&root)?.sync_all());
+        renamed.map_err(|error| io_fault(&root, error))?;
+        self.made.clear();
+        Ok(())
+    }
+}
+
+impl Drop for Foundation {
+    fn drop(&mut self) {
+        // Some were never made, and the error that led here is the one to report.
+        let _ = self.made.first().map(fs::remove_dir_all);
+        self.made.iter().for_each(|dir| drop(fs::remove_dir(dir)));
+    }
+}
+
+/// A volume of its own has a `lost+found`.
+fn is_empty(dir: &Path) -> bool {
+    match fs::read_dir(dir) {
+        Ok(mut entries) => {
+            entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found"))
+        }
+        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+    }
+}
