@@ -75,7 +75,7 @@ impl Dialling {
         endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
             let (url, tls) = (url.clone(), tls.clone());
             async move {
-                let socket = sockets::dial(&url).await?;
+                let socket = sockets::dial(&url, None).await?;
                 let socket = if url.tls { tls.connect(socket, url.host()).await? } else { socket };
                 io::Result::Ok(TokioIo::new(socket))
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use quorate_messages::Fault;
 use quorate_transport::Connection;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
-use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 use tokio_util::either::Either;
 
 use crate::config::{Address, Url};
@@ -167,14 +167,45 @@ fn notice_silence(socket: &Socket) -> io::Result<()> {
 }
 
 /// A name is looked up at every call, so a peer may move, or not exist yet.
-pub async fn dial(url: &Url) -> io::Result<Box<dyn Connection>> {
+pub async fn dial(url: &Url, from: Option<IpAddr>) -> io::Result<Box<dyn Connection>> {
     match &url.address {
         Address::Unix(path) => Ok(Box::new(UnixStream::connect(path).await?)),
         Address::Tcp { host, port } => {
-            let stream = TcpStream::connect((host.as_str(), *port)).await?;
+            let stream = match from {
+                None => TcpStream::connect((host.as_str(), *port)).await?,
+                Some(from) => connect_from(from, host, *port).await?,
+            };
             stream.set_nodelay(true)?;
             notice_silence(&socket2::SockRef::from(&stream))?;
             Ok(Box::new(stream))
         }
+    }
+}
+
+async fn connect_from(from: IpAddr, host: &str, port: u16) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::Error::other(format!("{host} has no address that {from} can reach")));
+    let addresses = tokio::net::lookup_host((host, port)).await?;
+    for address in addresses.filter(|address| address.is_ipv4() == from.is_ipv4()) {
+        let socket = if from.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+        socket.bind((from, 0).into())?;
+        outcome = socket.connect(address).await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_comes_from_the_address_that_was_asked_for() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = Url::new(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+        let from = IpAddr::from([127, 0, 0, 7]);
+        let _connection = dial(&url, Some(from)).await.unwrap();
+        assert_eq!(listener.accept().await.unwrap().1.ip(), from);
     }
 }

@@ -15,6 +15,7 @@ mod yaml;
 mod tests;
 
 use std::ffi::OsString;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -161,6 +162,14 @@ impl Settings {
         } else {
             self.initial_cluster.clone()
         }
+    }
+
+    /// Where connections to peers come from, under the SetMemberLocalAddr gate.
+    pub fn local_peer_address(&self) -> Option<IpAddr> {
+        let urls = self.initial_advertise_peer_urls.iter();
+        let mut addresses = urls.filter_map(|url| url.host().parse::<IpAddr>().ok());
+        let routable = addresses.find(|ip| !ip.is_loopback() && !ip.is_unspecified());
+        routable.filter(|_| self.feature_gates.is_on(Gate::SetMemberLocalAddr))
     }
 
     /// How long a request waits for the cluster: five seconds for queues and disks, and time for

@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -76,6 +77,7 @@ pub struct Dialer {
     tls: Arc<Tls>,
     /// What every peer's certificate must be valid for, if not its own host.
     domain: Option<String>,
+    from: Option<IpAddr>,
 }
 
 impl Dialer {
@@ -83,7 +85,8 @@ impl Dialer {
     /// certificate of its own. So peers must then show one for the discovery domain.
     pub fn new(tls: Arc<Tls>, settings: &Settings) -> Self {
         let domain = settings.discovery_srv.clone();
-        Self { tls, domain: domain.filter(|_| settings.peer_trusted_ca_file.is_none()) }
+        let domain = domain.filter(|_| settings.peer_trusted_ca_file.is_none());
+        Self { tls, domain, from: settings.local_peer_address() }
     }
 }
 
@@ -91,7 +94,7 @@ impl Network for Dialer {
     fn connect<'a>(&'a self, peer_url: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Connection>>> {
         Box::pin(async move {
             let url = Url::new(peer_url).map_err(io::Error::other)?;
-            let mut socket = sockets::dial(&url).await?;
+            let mut socket = sockets::dial(&url, self.from).await?;
             if url.tls {
                 socket =
                     self.tls.connect(socket, self.domain.as_deref().unwrap_or(url.host())).await?;

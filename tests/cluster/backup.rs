@@ -78,8 +78,8 @@ async fn a_stopped_members_database_is_restored_with_a_bumped_revision() {
     old[0].tool("defrag --data-dir data").unwrap();
     let file = fs::read(old[0].path("data/member/snap/db")).unwrap();
 
-    let mut new = Cluster::prepare(1, "wal-dir: log");
-    restore(&new[0], &file, "--bump-revision 1000 --mark-compacted --wal-dir log").unwrap();
+    let mut new = Cluster::prepare(1, "wal-dir: apart");
+    restore(&new[0], &file, "--bump-revision 1000 --mark-compacted --wal-dir apart").unwrap();
     new.start_all().await;
     let mut client = new[0].client().await;
     assert_eq!(keys(&mut client, "k").await.len(), 6);

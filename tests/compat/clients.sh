@@ -38,6 +38,18 @@ install_kubernetes() {
     install_from_conda kubernetes --no-deps kubernetes-server=1.34.3 kubernetes-client=1.34.3
 }
 
+unpack_debian_package() {
+    mkdir -p "$2"
+    (cd "$2" && apt-get download -qq "$1" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
+}
+
+# Debian 12's. It is only unpacked, since installing it would start a service.
+install_old_etcd() {
+    local package='etcd-server=3.4.23-*'
+    need apt-get "etcd 3.4"
+    install_once etcd-3.4 "$package" unpack_debian_package "$package"
+}
+
 create_python_environment() {
     python3 -m venv "$1"
     "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile --requirement "$manifests/python/requirements.txt"

@@ -47,11 +47,8 @@ func (megabytes catchUp) run(ctx context.Context, _ cluster.Programs, c *cluster
 	if err := m.Start(); err != nil {
 		return nil, err
 	}
-	for err = m.AwaitHealthy(ctx); err != nil; err = m.AwaitHealthy(ctx) {
-		// One wait's patience is meant for a member that has little to fetch.
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return nil, err
-		}
+	if err := awaitHealthyAtLength(ctx, m); err != nil {
+		return nil, err
 	}
 	took := time.Since(began)
 	used, err := usageOf(m)
@@ -63,6 +60,15 @@ func (megabytes catchUp) run(ctx context.Context, _ cluster.Programs, c *cluster
 		{name: "the new member's CPU, s", value: used.cpu.Seconds(), decimals: 2},
 		{name: "the new member's peak memory, MiB", value: used.peakMebibytes()},
 	}, checkFilled(ctx, pb.NewKVClient(m.Conn()), keys)
+}
+
+// One wait's patience is meant for a member that has little to load.
+func awaitHealthyAtLength(ctx context.Context, m *cluster.Member) error {
+	for {
+		if err := m.AwaitHealthy(ctx); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+	}
 }
 
 func storedKey(i int) []byte { return fmt.Appendf(nil, "stored/%09d", i) }

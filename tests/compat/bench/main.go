@@ -34,7 +34,7 @@ func main() {
 	flag.Float64Var(&b.scale, "scale", 1, "multiply each row's number of requests by this")
 	flag.IntVar(&b.permissions, "permissions", 10_000, "how many permissions the user with many has")
 	flag.IntVar(&b.cycles, "cycles", 1_000, "how often a member is added, promoted and removed")
-	flag.IntVar(&b.megabytes, "megabytes", 1_000, "how much data a new member catches up on")
+	flag.IntVar(&b.megabytes, "megabytes", 1_000, "how much data is caught up on, maintained, and restored")
 	flag.StringVar(&b.dir, "dir", "", "keep data directories here, on a real disk (default: target/bench)")
 	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put' or '1 client'")
 	flag.Parse()

@@ -56,5 +56,7 @@ func (s sizes) rows() []row {
 		// After each change, etcd refuses the next until its members have been in touch for seconds.
 		{name: fmt.Sprintf("%d cycles of add, promote and remove", s.cycles), experiment: cycles(s.cycles), quorateOnly: true},
 		{name: fmt.Sprintf("a new member catches up on %d MB", s.megabytes), experiment: catchUp(s.megabytes)},
+		{name: fmt.Sprintf("maintenance of %d MB under write load", s.megabytes), experiment: upkeep(s.megabytes)},
+		{name: fmt.Sprintf("restore and backup of %d MB", s.megabytes), experiment: heap(s.megabytes)},
 	}
 }

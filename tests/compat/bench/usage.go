@@ -26,7 +26,7 @@ func usageOf(members ...*cluster.Member) (usage, error) {
 		if err != nil {
 			return total, fmt.Errorf("CPU time of %s: %w", m.Name, err)
 		}
-		peak, err := peakKibibytes(m.PID())
+		peak, err := statusKibibytes(m.PID(), "VmHWM")
 		if err != nil {
 			return total, fmt.Errorf("peak memory of %s: %w", m.Name, err)
 		}
@@ -45,12 +45,12 @@ func cpuTime(pid int) (time.Duration, error) {
 	return time.Duration(now.Nano()), err
 }
 
-func peakKibibytes(pid int) (peak int, err error) {
+func statusKibibytes(pid int, field string) (size int, err error) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
-	_, err = fmt.Sscan(rest, &peak)
-	return peak, err
+	_, rest, _ := strings.Cut(string(status), field+":")
+	_, err = fmt.Sscan(rest, &size)
+	return size, err
 }

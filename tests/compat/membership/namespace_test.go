@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -23,49 +22,17 @@ import (
 	"quorate/tests/compat/cluster/clustertest"
 )
 
-const (
-	domain = "cluster.test"
-	// outerMounts names the mount namespace that the test came from. It is set only inside.
-	outerMounts = "COMPAT_OUTER_MOUNTS"
-)
+const domain = "cluster.test"
 
-// inNamespaces runs a top-level test again in a process with its own network and mounts. Threads of
-// a Go process cannot be moved there together.
 func inNamespaces(t *testing.T, test func()) {
-	mounts, err := os.Readlink("/proc/self/ns/mnt")
-	require.NoError(t, err)
-	if outer, inside := os.LookupEnv(outerMounts); inside {
-		require.True(t, strings.HasPrefix(outer, "mnt:") && outer != mounts, "%s is for this test's own use", outerMounts)
-		furnishNamespaces(t)
+	clustertest.InNamespaces(t, func() {
+		for name, contents := range map[string]string{"resolv.conf": "nameserver 127.0.0.1\n", "nsswitch.conf": "hosts: files dns\n"} {
+			path := filepath.Join(t.TempDir(), name)
+			require.NoError(t, os.WriteFile(path, []byte(contents), 0o600))
+			require.NoError(t, unix.Mount(path, filepath.Join("/etc", name), "", unix.MS_BIND, ""))
+		}
 		test()
-		return
-	}
-	t.Parallel()
-	cmd := cluster.Confine(exec.CommandContext(clustertest.Context(t), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$"))
-	cmd.Env = append(cmd.Env, outerMounts+"="+mounts)
-	cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNET | unix.CLONE_NEWNS
-	cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
-	cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "in new user, network and mount namespaces:\n%s", output)
-	require.Contains(t, string(output), "--- PASS: "+t.Name())
-}
-
-func furnishNamespaces(t *testing.T) {
-	require.NoError(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
-	for name, contents := range map[string]string{"resolv.conf": "nameserver 127.0.0.1\n", "nsswitch.conf": "hosts: files dns\n"} {
-		path := filepath.Join(t.TempDir(), name)
-		require.NoError(t, os.WriteFile(path, []byte(contents), 0o600))
-		require.NoError(t, unix.Mount(path, filepath.Join("/etc", name), "", unix.MS_BIND, ""))
-	}
-
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	defer unix.Close(socket)
-	loopback, err := unix.NewIfreq("lo")
-	require.NoError(t, err)
-	loopback.SetUint16(unix.IFF_UP)
-	require.NoError(t, unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, loopback))
+	})
 }
 
 // A zone is dnsmasq's options for the domain's records.

@@ -1,7 +1,7 @@
 //! Checks the trees of a copied LMDB file. LMDB trusts its pages, and would crash on a torn copy.
 //!
-//! This proves only that every offset stays within the file and that no row is missing. The rows'
-//! own checksums do the rest.
+//! This proves only that every offset stays within the file, that the keys are in order and that no
+//! row is missing. The rows' own checksums do the rest.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -38,6 +38,9 @@ pub fn check(path: &Path) -> Result<(), Fault> {
     })
 }
 
+/// The keys that belong under a page: from the first, and up to the second.
+type Bounds<'a> = (&'a [u8], Option<&'a [u8]>);
+
 struct Audit {
     file: File,
     page_bytes: u64,
@@ -68,11 +71,18 @@ impl Audit {
         let (flags, depth) = (number(record, 4, 2)?, number(record, 6, 2)?);
         let (rows, root) = (number(record, 32, 8)?, number(record, 40, 8)?);
         (flags == 0 && depth <= DEPTH_MAX).then_some(())?;
-        let found = if root == u64::MAX { 0 } else { self.rows_under(root, depth, of_trees)? };
+        let found =
+            if root == u64::MAX { 0 } else { self.rows_under(root, depth, (&[], None), of_trees)? };
         (found == rows).then_some(())
     }
 
-    fn rows_under(&mut self, page: u64, depth: u64, of_trees: bool) -> Option<u64> {
+    fn rows_under(
+        &mut self,
+        page: u64,
+        depth: u64,
+        bounds: Bounds<'_>,
+        of_trees: bool,
+    ) -> Option<u64> {
         self.page = page;
         let seen = std::mem::replace(self.seen.get_mut(usize::try_from(page).ok()?)?, true);
         let bytes = self.read(page * self.page_bytes, self.page_bytes)?;
@@ -81,12 +91,20 @@ impl Audit {
         let is_itself = number(&bytes, 0, 8)? == page && number(&bytes, 10, 2)? == kind;
         (is_itself && !seen && count >= count_min).then_some(())?;
 
+        let node = |n: usize| {
+            let node = bytes.get(number(&bytes, PAGE_HEADER_BYTES + 2 * n, 2)? as usize..)?;
+            let (key, data) =
+                node.get(NODE_HEADER_BYTES..)?.split_at_checked(number(node, 6, 2)? as usize)?;
+            // A branch's first key is not used.
+            Some((node, if kind == BRANCH && n == 0 { bounds.0 } else { key }, data))
+        };
         let mut rows = 0;
         for n in 0..count {
-            let node = bytes.get(number(&bytes, PAGE_HEADER_BYTES + 2 * n, 2)? as usize..)?;
-            let data = node.get(NODE_HEADER_BYTES + number(node, 6, 2)? as usize..)?;
+            let end = if n + 1 < count { Some(node(n + 1)?.1) } else { bounds.1 };
+            let (node, key, data) = node(n)?;
+            (key >= bounds.0 && end.is_none_or(|end| key < end)).then_some(())?;
             rows += match kind {
-                BRANCH => self.rows_under(number(node, 0, 6)?, depth - 1, of_trees)?,
+                BRANCH => self.rows_under(number(node, 0, 6)?, depth - 1, (key, end), of_trees)?,
                 _ => self
                     .row(number(node, 4, 2)?, number(node, 0, 4)?, data, of_trees)
                     .map(|()| 1)?,
