@@ -3,7 +3,11 @@
 //! Everything is generated from the .proto files beside this crate, except [`KeyValue`], which
 //! stays encoded from the disk to the socket.
 
-#![allow(clippy::large_enum_variant, reason = "generated code")]
+#![allow(
+    clippy::large_enum_variant,
+    clippy::allow_attributes_without_reason,
+    reason = "generated code"
+)]
 
 mod cluster;
 mod key_value;

@@ -25,6 +25,7 @@ enum Queued {
 }
 
 /// What waits for the auth store's answer.
+#[expect(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Paused {
     Step(Step),
     Snapshot(StagedSnapshot),

@@ -6,6 +6,7 @@ use crate::consensus::{Confirmed, Waiter};
 use crate::{Fault, LogIndex, MemberId, Reply};
 
 /// A member that does not lead answers each with `Error::NotLeader`.
+#[expect(clippy::large_enum_variant, reason = "a message is boxed whole when it is sent")]
 pub enum Steering {
     /// Appended only if the membership is still as it was at `decided`, and no other change is
     /// under way. Otherwise the answer is `Error::NotLeader`, and the change must be decided anew.

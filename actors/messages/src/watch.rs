@@ -43,6 +43,7 @@ pub struct StreamMessage {
     pub event: StreamEvent,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a message is boxed whole when it is sent")]
 pub enum StreamEvent {
     /// The channel needs no bound: the hub stops at [`STREAM_WINDOW_BYTES`].
     Opened(mpsc::UnboundedSender<Delivery>),

@@ -46,7 +46,10 @@ impl Member {
     /// `--auto-promote-learners`. A learner announces itself through the log, so one that has a
     /// name has started.
     pub async fn promote_learners(self: Arc<Self>) {
-        while self.settings.auto_promote_learners {
+        if !self.settings.auto_promote_learners {
+            return;
+        }
+        loop {
             tokio::time::sleep(self.settings.election_timeout.0).await;
             let cluster = self.cluster();
             for learner in cluster.members.iter().filter(|m| m.is_learner && !m.name.is_empty()) {

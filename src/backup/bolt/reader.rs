@@ -16,6 +16,9 @@ const DEPTH_MAX: usize = 32;
 /// A node holds a handful of values at most, each no larger than a request.
 const NODE_BYTES_MAX: u64 = 1 << 30;
 
+/// A node's bytes, its flags and its elements.
+type Node = (Vec<u8>, u16, Vec<Element>);
+
 pub struct BoltFile {
     file: File,
     page_bytes: u64,
@@ -124,11 +127,7 @@ impl BoltFile {
     }
 
     /// Only what both the header and the elements vouch for is allocated.
-    fn node(
-        &self,
-        page: u64,
-        budget: &Cell<u64>,
-    ) -> std::io::Result<Option<(Vec<u8>, u16, Vec<Element>)>> {
+    fn node(&self, page: u64, budget: &Cell<u64>) -> std::io::Result<Option<Node>> {
         if !(2..self.pages).contains(&page) {
             return Ok(None);
         }

@@ -156,7 +156,7 @@ impl<'t> Walk<'t> {
         Ok(())
     }
 
-    pub fn next_row(&mut self) -> Result<Option<(Cow<'t, [u8]>, &'t [u8])>> {
+    pub fn next_row(&mut self) -> Result<Option<WholeRow<'t>>> {
         loop {
             let row = self.rows.next().transpose()?.filter(|(row, _)| row.starts_with(self.node));
             let Some((row, value)) = row else {
@@ -183,3 +183,6 @@ impl<'t> Walk<'t> {
         }
     }
 }
+
+/// A key, put together again from its chunks, and its value.
+type WholeRow<'t> = (Cow<'t, [u8]>, &'t [u8]);

@@ -53,7 +53,7 @@ impl DatabaseFiles for LmdbFiles {
         self.current.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn stage(&self) -> Result<(Arc<dyn Database>, Box<dyn Install>), WriteError> {
+    fn stage(&self) -> Result<super::Staged, WriteError> {
         let number = self.staged_count.fetch_add(1, Ordering::Relaxed);
         let path = self.dir.join(format!("{STAGED_PREFIX}{number}"));
         let database = Arc::new(Lmdb::open(&path).map_err(|error| {

@@ -102,6 +102,8 @@ pub trait DatabaseFiles: Send + Sync {
     /// `None` until a database has been installed.
     fn current(&self) -> Option<Arc<dyn Database>>;
 
-    /// An empty database, and the means to make it the current one.
-    fn stage(&self) -> Result<(Arc<dyn Database>, Box<dyn Install>), WriteError>;
+    fn stage(&self) -> Result<Staged, WriteError>;
 }
+
+/// An empty database, and the means to make it the current one.
+pub type Staged = (Arc<dyn Database>, Box<dyn Install>);
