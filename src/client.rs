@@ -2,20 +2,26 @@
 
 use std::error::Error;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use http_body_util::{BodyExt, Limited};
 use hyper_util::rt::TokioIo;
 use quorate_proto::etcdserverpb::AuthenticateRequest;
 use quorate_proto::etcdserverpb::auth_client::AuthClient;
+use tonic::body::Body;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::{Interceptor, interceptor::InterceptedService};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Request, Status};
+use tower::ServiceExt;
 
 use crate::config::{ClientSettings, Url};
 use crate::sockets;
 use crate::tls::Tls;
+
+const PAGE_BYTES_MAX: usize = 16 << 20;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub type Connection = InterceptedService<Channel, Token>;
 
@@ -34,11 +40,17 @@ impl Interceptor for Token {
 pub struct Dialling {
     settings: ClientSettings,
     tls: Arc<Tls>,
+    /// A learner logs nobody in, and takes the token that another member gave.
+    last_token: Mutex<Option<AsciiMetadataValue>>,
 }
 
 impl Dialling {
     pub fn new(settings: ClientSettings) -> Result<Self, String> {
-        Ok(Self { tls: Tls::for_dialling(settings.tls.clone())?, settings })
+        Ok(Self {
+            tls: Tls::for_dialling(settings.tls.clone())?,
+            settings,
+            last_token: Mutex::default(),
+        })
     }
 
     /// Logs in, if there is a user and the server wants one.
@@ -50,14 +62,17 @@ impl Dialling {
         let request = AuthenticateRequest { name, password: password.0 };
         let token = match AuthClient::new(channel.clone()).authenticate(request).await {
             Ok(response) => response.into_inner().token.parse().ok(),
+            // Authentication is off.
             Err(refusal) if refusal.code() == tonic::Code::FailedPrecondition => None,
             Err(refusal) => return Err(refusal),
         };
-        Ok(InterceptedService::new(channel, Token(token)))
+        let mut last = self.last_token.lock().unwrap_or_else(PoisonError::into_inner);
+        *last = token.or(last.take());
+        Ok(InterceptedService::new(channel, Token(last.clone())))
     }
 
     /// It dials at the first call, and again whenever the connection has been lost.
-    fn channel(&self, url: Url) -> Channel {
+    pub fn channel(&self, url: Url) -> Channel {
         let (settings, tls) = (&self.settings, self.tls.clone());
         let mut endpoint = Endpoint::from_static("http://localhost");
         let is_set = |duration: &Duration| !duration.is_zero();
@@ -81,6 +96,20 @@ impl Dialling {
             }
         }))
     }
+}
+
+/// A page from the same port, over the same connection.
+pub async fn get(connection: &Connection, path: &'static str) -> Result<String, String> {
+    let mut request = http::Request::new(Body::empty());
+    *request.uri_mut() = http::Uri::from_static(path);
+    let response = connection.clone().oneshot(request).await;
+    let response = response.map_err(|error| cause(&Status::from_error(error.into())))?;
+    if !response.status().is_success() {
+        return Err(response.status().to_string());
+    }
+    let page = Limited::new(response.into_body(), PAGE_BYTES_MAX).collect();
+    let page = tokio::time::timeout(PAGE_TIMEOUT, page).await.map_err(|late| late.to_string())?;
+    Ok(String::from_utf8_lossy(&page.map_err(|error| error.to_string())?.to_bytes()).into_owned())
 }
 
 /// tonic says "transport error", and leaves the reason at the end of the chain.

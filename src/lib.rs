@@ -24,6 +24,7 @@ mod config;
 mod jwt;
 mod node;
 mod sockets;
+mod srv;
 mod telemetry;
 mod tls;
 
@@ -34,3 +35,10 @@ pub use node::{Node, NodeError};
 
 /// The version that clients are told. Kubernetes and Patroni choose features by it.
 const ETCD_VERSION: &str = "3.7.0";
+
+/// Text from outside, made safe for a terminal and for a format of one record to a line.
+fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}

@@ -38,17 +38,19 @@ impl Drop for SocketFile {
 }
 
 impl Listener {
-    pub fn bind_all(urls: &[Url]) -> Result<Vec<Self>, Fault> {
-        let bind =
-            |url| Self::bind(url).map_err(|e| Fault::new(format!("cannot listen on {url}: {e}")));
+    pub fn bind_all(urls: &[Url], reuse_port: bool) -> Result<Vec<Self>, Fault> {
+        let bind = |url| {
+            Self::bind(url, reuse_port)
+                .map_err(|e| Fault::new(format!("cannot listen on {url}: {e}")))
+        };
         urls.iter().map(bind).collect()
     }
 
-    fn bind(url: &Url) -> io::Result<Self> {
+    fn bind(url: &Url, reuse_port: bool) -> io::Result<Self> {
         let listener = match &url.address {
             Address::Tcp { host, port } => {
                 let address = Address::to_bind(host, *port).ok_or(io::ErrorKind::InvalidInput)?;
-                let socket = bind_tcp(address)?;
+                let socket = bind_tcp(address, reuse_port)?;
                 let chosen = socket.local_addr()?.as_socket().filter(|_| *port == 0);
                 let text = chosen.map_or(url.to_string(), |address| {
                     format!("{}://{address}", if url.tls { "https" } else { "http" })
@@ -108,7 +110,7 @@ async fn accept(bound: &Either<TcpListener, UnixListener>) -> io::Result<Accepte
     })
 }
 
-fn bind_tcp(mut address: SocketAddr) -> io::Result<Socket> {
+fn bind_tcp(mut address: SocketAddr, reuse_port: bool) -> io::Result<Socket> {
     // As in Go, either wildcard takes both families, where the machine has both.
     let wildcard = address.ip().is_unspecified();
     let socket = match wildcard.then(|| Socket::new(Domain::IPV6, Type::STREAM, None)) {
@@ -119,6 +121,7 @@ fn bind_tcp(mut address: SocketAddr) -> io::Result<Socket> {
         _ => Socket::new(Domain::for_address(address), Type::STREAM, None)?,
     };
     socket.set_reuse_address(true)?;
+    socket.set_reuse_port(reuse_port)?;
     socket.bind(&address.into())?;
     Ok(socket)
 }

@@ -10,6 +10,7 @@
 )]
 
 mod cluster;
+mod command;
 mod key_value;
 
 pub use key_value::{KeyValue, KeyValueFields};

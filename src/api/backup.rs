@@ -38,9 +38,10 @@ impl From<BackupError> for Failure {
 
 impl Backups {
     pub fn new(metrics: &Metrics) -> Self {
-        let seconds = metrics.disk_seconds(
+        let seconds = metrics.histogram(
             "etcd_disk_backend_snapshot_duration_seconds",
             "How long each backup took.",
+            (0.01, 17),
         );
         Self { turns: Arc::new(Semaphore::new(BACKUPS_MAX)), seconds }
     }

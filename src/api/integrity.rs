@@ -20,6 +20,7 @@ impl Member {
         envelope: &Envelope,
         at: Revision,
     ) -> Result<HashKvResponse, Error> {
+        let _timer = self.series.hash_kv_seconds.start_timer();
         let hashing =
             self.read_aside(envelope, move |store| Ok((store.hash_kv(at)?, store.revision())));
         let (hash, current) = hashing.await?;

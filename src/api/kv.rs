@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use quorate_messages::access::Access;
 use quorate_messages::apply::AwaitCompaction;
-use quorate_messages::{Caller, Envelope, Error, KeyRange, Reply, Revision};
+use quorate_messages::{Caller, Envelope, Error, KeyRange, Reply, Revision, Stopwatch};
 use quorate_proto::etcdserverpb::{self as pb, kv_server::Kv, request_op};
 use quorate_proto::quorate::command::Kind;
 use tonic::codegen::BoxStream;
@@ -37,7 +37,8 @@ impl Kv for KvService {
         if !request.serializable && self.0.is_learner() {
             return Err(Error::NotForLearners.into());
         }
-        Ok(Response::new(self.0.range(&envelope, request).await?))
+        let range = self.0.range(&envelope, request);
+        Ok(Response::new(self.0.series.time_request("Range", range).await?))
     }
 
     async fn range_stream(
@@ -101,11 +102,14 @@ impl Member {
         let keys = KeyRange::new(&request.key, &request.range_end);
         let check = |access: &Access, caller: &Caller| access.read(caller, &keys);
         self.prepare_read(envelope, request.serializable, check).await?;
-        let mut response = if request.range_end.is_empty() {
-            self.read(envelope, |store| store.range(&request))?
+        let began = Stopwatch::start();
+        let response = if request.range_end.is_empty() {
+            self.read(envelope, |store| store.range(&request))
         } else {
-            self.read_aside(envelope, move |store| store.range(&request)).await?
+            self.read_aside(envelope, move |store| store.range(&request)).await
         };
+        self.series.count_range(began, response.is_ok());
+        let mut response = response?;
         // What was read may have been written after the permission was taken away.
         self.permitted(envelope, check)?;
         self.sign(&mut response.header);
@@ -140,10 +144,12 @@ impl Member {
                 // With only comparisons, nothing has asked for a stale answer.
                 let serializable = !serializable.is_empty() && !serializable.contains(&false);
                 let check = |access: &Access, caller: &Caller| access.txn(caller, &request);
-                self.prepare_read(envelope, serializable, check).await?;
                 let reading = request.clone();
-                let response =
-                    self.read_aside(envelope, move |store| store.read_txn(&reading)).await?;
+                let read = async {
+                    self.prepare_read(envelope, serializable, check).await?;
+                    self.read_aside(envelope, move |store| store.read_txn(&reading)).await
+                };
+                let response = self.series.time_request("ReadonlyTxn", read).await?;
                 self.permitted(envelope, check).map(|()| response)?
             }
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use quorate_messages::peer::{ForwardCall, LeaderCall};
-use quorate_messages::{Envelope, Error, Halt, Lifeline, MemberId, Reply, TraceContext};
+use quorate_messages::{Envelope, Error, Halt, Lifeline, MemberId, Reply, Stage, opens_letters};
 use quorate_proto::quorate::{leader_request::Kind as Request, leader_response::Kind as Response};
 
 use super::Member;
@@ -16,6 +16,7 @@ impl Member {
         envelope: &Envelope,
         request: Request,
     ) -> Result<Response, Error> {
+        envelope.timeline.enter(Stage::Leader);
         let mut raft = self.links.raft.clone();
         self.by_deadline(envelope, async {
             loop {
@@ -63,7 +64,7 @@ impl Member {
         request: Request,
     ) -> Result<Response, Error> {
         let span = envelope.trace.span("peer.forward");
-        let envelope = Envelope { trace: TraceContext::of(&span), ..envelope.clone() };
+        let envelope = Envelope { trace: span.context(), ..envelope.clone() };
         let (reply, answer) = Reply::channel();
         self.links
             .forward
@@ -102,6 +103,8 @@ impl LeaderDesk {
         Self { member, _lifeline: halt.lifeline("leader's desk") }
     }
 }
+
+opens_letters!(LeaderDesk: LeaderCall);
 
 impl Actor for LeaderDesk {
     type Context = Context<Self>;

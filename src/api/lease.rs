@@ -45,12 +45,11 @@ impl Lease for LeaseService {
         &self,
         request: Request<Streaming<pb::LeaseKeepAliveRequest>>,
     ) -> Result<Response<BoxStream<pb::LeaseKeepAliveResponse>>, Status> {
-        let ((credentials, envelope, requests), member) = (open_stream(request)?, self.0.clone());
+        let ((origin, _, requests), member) = (open_stream(request)?, self.0.clone());
         let renewals = requests.map(move |request| {
-            let (member, credentials, envelope) =
-                (member.clone(), credentials.clone(), member.afresh(&envelope));
+            let (member, origin) = (member.clone(), origin.clone());
             async move {
-                let envelope = member.identify(&credentials, envelope).await;
+                let (envelope, _span) = origin.next_request(&member, "lease.keep_alive").await;
                 let request = leader_request::Kind::KeepAlive(request?);
                 let answer = member.ask_leader(&envelope, request).await?;
                 let leader_response::Kind::KeepAlive(mut response) = answer else {

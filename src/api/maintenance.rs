@@ -103,6 +103,7 @@ impl Maintenance for MaintenanceService {
         request: Request<pb::HashRequest>,
     ) -> Result<Response<pb::HashResponse>, Status> {
         let (envelope, _) = open(request)?;
+        let _timer = self.member.series.hash_seconds.start_timer();
         let hashing = self
             .member
             .read_aside(&envelope, |store| Ok((backup::hash(&Export(store))?, store.revision())));

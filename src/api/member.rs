@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Recipient;
 use prost::Message;
 use quorate_messages::access::Access;
 use quorate_messages::apply::{AwaitCompaction, Defragment, Outcome, StoreStatus};
@@ -13,7 +12,8 @@ use quorate_messages::membership::Steering;
 use quorate_messages::peer::ForwardCall;
 use quorate_messages::watch::StreamMessage;
 use quorate_messages::{
-    Clock, ClusterId, Envelope, Error, Halt, LogIndex, MemberId, Metrics, Reply, Revision,
+    Clock, ClusterId, Envelope, Error, Halt, Held, Inbox, LogIndex, MemberId, Metrics, Reply,
+    Revision, Stage, Stopwatch,
 };
 use quorate_mvcc_store::{Failure, Reader, Snapshot};
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
@@ -25,7 +25,10 @@ use tokio_util::task::TaskTracker;
 
 use super::Gatekeepers;
 use super::cluster::Promotions;
+use super::recent::RecentCalls;
+use super::series::Series;
 use crate::config::{Gate, Settings};
+use crate::telemetry::Sampling;
 
 /// Writes in flight may take this much memory. Past it they are refused.
 const WRITES_BYTES_MAX: usize = 128 << 20;
@@ -37,14 +40,14 @@ const READERS_MAX: usize = 64;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Links {
-    pub propose: Recipient<Propose>,
-    pub barrier: Recipient<ReadBarrier>,
-    pub steering: Recipient<Steering>,
-    pub forward: Recipient<ForwardCall>,
-    pub lessor: Recipient<LeaseRequest>,
-    pub watch_hub: Recipient<StreamMessage>,
-    pub compaction: Recipient<AwaitCompaction>,
-    pub defragment: Recipient<Defragment>,
+    pub propose: Inbox<Propose>,
+    pub barrier: Inbox<ReadBarrier>,
+    pub steering: Inbox<Steering>,
+    pub forward: Inbox<ForwardCall>,
+    pub lessor: Inbox<LeaseRequest>,
+    pub watch_hub: Inbox<StreamMessage>,
+    pub compaction: Inbox<AwaitCompaction>,
+    pub defragment: Inbox<Defragment>,
     pub reader: Reader,
     pub raft: watch::Receiver<RaftStatus>,
     pub store: watch::Receiver<StoreStatus>,
@@ -70,6 +73,9 @@ pub struct Member {
     pub birth: u64,
     pub settings: Settings,
     pub promotions: Promotions,
+    pub series: Series,
+    pub sampling: Sampling,
+    pub recent: Arc<RecentCalls>,
     pub links: Links,
     /// Connections, and work that outlives its call. A member that is stopping waits for them.
     pub tasks: TaskTracker,
@@ -89,7 +95,10 @@ impl Member {
             id,
             cluster_id,
             birth,
+            sampling: Sampling::new(&settings),
+            recent: Arc::new(RecentCalls::new(&settings)),
             settings,
+            series: Series::new(&links.metrics),
             promotions: Promotions::new(&links.metrics),
             links,
             tasks: TaskTracker::new(),
@@ -206,7 +215,7 @@ impl Member {
             Box::pin(self.raise_alarm(envelope, self.id, AlarmType::Nospace)).await?;
             return Err(Error::NoSpace);
         }
-        self.propose(envelope, command).await
+        self.series.time_request(command.name(), self.propose(envelope, command)).await
     }
 
     pub async fn raise_alarm(
@@ -229,13 +238,24 @@ impl Member {
         let command = Command { kind: Some(command) }.encode_to_vec();
         let share = (command.len() + WRITE_OVERHEAD_BYTES) as u32;
         let permit = self.writes.clone().try_acquire_many_owned(share);
-        let permit = Some(permit.map_err(|_| Error::TooManyRequests)?);
+        let permit = Some(permit.map_err(|_| self.count_failure(Error::TooManyRequests))?);
+        envelope.timeline.enter(Stage::Queue);
         let (reply, outcome) = Reply::channel();
         let waiter = Waiter { envelope: envelope.clone(), reply, permit };
         self.links.propose.do_send(Propose { command: command.into(), only_in: None, waiter });
         // The others may commit it after this member has stopped.
         let unknown_fate = |error| if error == Error::Stopped { Error::Timeout } else { error };
-        self.by_deadline(envelope, outcome).await.map_err(unknown_fate)
+        self.by_deadline(envelope, outcome)
+            .await
+            .map_err(|error| self.count_failure(unknown_fate(error)))
+    }
+
+    /// A command that was applied, and refused for what it asked, is no failure of the proposal.
+    fn count_failure(&self, error: Error) -> Error {
+        if matches!(error, Error::Timeout | Error::TimeoutLeaderFailed | Error::TooManyRequests) {
+            self.series.failed_proposals.inc();
+        }
+        error
     }
 
     /// Returns once this member's store holds every write acknowledged before the call.
@@ -253,15 +273,20 @@ impl Member {
     }
 
     pub async fn barrier(&self, envelope: &Envelope) -> Result<Confirmed, Error> {
-        let (reply, confirmed) = Reply::channel();
+        envelope.timeline.enter(Stage::Queue);
+        let (began, (reply, confirmed)) = (Stopwatch::start(), Reply::channel());
         self.links.barrier.do_send(ReadBarrier { envelope: envelope.clone(), reply });
-        self.by_deadline(envelope, confirmed).await
+        let confirmed = self.by_deadline(envelope, confirmed).await;
+        self.series.count_barrier(began, confirmed.is_ok());
+        confirmed
     }
 
     pub async fn applied(&self, envelope: &Envelope, index: LogIndex) -> Result<(), Error> {
         if self.links.store.borrow().applied >= index {
             return Ok(());
         }
+        envelope.timeline.enter(Stage::Apply);
+        let _span = envelope.trace.span("store.await_index");
         let mut store = self.links.store.clone();
         let applied = async {
             store
@@ -279,8 +304,10 @@ impl Member {
         envelope: &Envelope,
         read: impl FnOnce(&Snapshot) -> Result<T, Failure>,
     ) -> Result<T, Error> {
-        let _span = envelope.trace.span("store.read");
+        envelope.timeline.enter(Stage::Read);
+        let _open = (envelope.trace.span("store.read"), Held::new(&self.series.open_reads, 1));
         let result = self.links.reader.snapshot().map_err(Failure::from).and_then(|s| read(&s));
+        envelope.timeline.enter(Stage::Reply);
         result.map_err(|failure| match failure {
             Failure::Refused(error) => error,
             Failure::Broken(fault) => {
@@ -296,6 +323,7 @@ impl Member {
         envelope: &Envelope,
         read: impl FnOnce(&Snapshot) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Error> {
+        envelope.timeline.enter(Stage::Read);
         let permit = self.readers.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
         let (member, envelope) = (self.clone(), envelope.clone());
         let work = tokio::task::spawn_blocking(move || {

@@ -5,6 +5,7 @@ mod backup;
 mod callers;
 mod cluster;
 mod concurrency;
+mod debug;
 mod gateway;
 mod grpc;
 mod health;
@@ -17,7 +18,10 @@ mod member;
 mod origins;
 mod probes;
 mod range_stream;
+mod recent;
 mod retention;
+mod scrape;
+mod series;
 mod validate;
 mod watch;
 
@@ -52,8 +56,12 @@ pub struct Api {
 
 impl Api {
     pub fn new(member: &Arc<Member>) -> Self {
-        let (grpc, probes) = (Arc::new(grpc::Grpc::new(member)), probes::routes(member));
+        let grpc = Arc::new(grpc::Grpc::new(member));
+        let probes = probes::routes(member).merge(scrape::routes(member));
         let mut http = probes.clone();
+        if member.settings.serves_debug_pages() {
+            http = http.merge(debug::routes(member));
+        }
         if member.settings.enable_grpc_gateway {
             http = http.merge(gateway::routes(grpc.clone(), member.settings.max_message_bytes()));
         }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use quorate_messages::access::Access;
 use quorate_messages::watch::{
     Delivery, STREAM_WINDOW_BYTES, StreamEvent, StreamId, StreamMessage,
 };
-use quorate_messages::{Envelope, Error, KeyRange};
+use quorate_messages::{Caller, Envelope, Error, KeyRange, Span};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse, watch_server::Watch};
 use tokio::sync::mpsc;
@@ -14,8 +15,7 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Member;
-use super::callers::Credentials;
-use super::grpc::open_stream;
+use super::grpc::{Origin, open_stream};
 
 pub struct WatchService(pub Arc<Member>);
 
@@ -25,7 +25,7 @@ impl Watch for WatchService {
         &self,
         request: Request<Streaming<WatchRequest>>,
     ) -> Result<Response<BoxStream<WatchResponse>>, Status> {
-        let (credentials, envelope, mut requests) = open_stream(request)?;
+        let (origin, envelope, mut requests) = open_stream(request)?;
         let mut stream = HubStream::open(self.0.clone(), envelope);
         // This runs only while the client reads, so one that does not can't pile up replies either.
         Ok(Response::new(Box::pin(async_stream::try_stream! {
@@ -40,7 +40,7 @@ impl Watch for WatchService {
                         yield response;
                     },
                     Step::Request(Some(WatchRequest { request_union: Some(request) })) => {
-                        stream.identify(&credentials, &request).await;
+                        let _span = stream.identify(&origin, &request).await;
                         stream.request(request).await?;
                     }
                     Step::Request(empty) => half_closed = empty.is_none(),
@@ -77,14 +77,15 @@ impl HubStream {
 
     /// The hub is the one to refuse a watch, in its place among the stream's responses. This makes
     /// sure that it judges by the token as it is now, and by permissions that are up to date.
-    async fn identify(&mut self, credentials: &Credentials, request: &RequestUnion) {
-        let RequestUnion::CreateRequest(create) = request else { return };
-        self.envelope = self.member.identify(credentials, self.member.afresh(&self.envelope)).await;
-        let keys = KeyRange::new(&create.key, &create.range_end);
-        let _ = self
-            .member
-            .authorize(&self.envelope, |access, caller| access.read(caller, &keys))
-            .await;
+    async fn identify(&mut self, origin: &Origin, request: &RequestUnion) -> Span {
+        let span;
+        (self.envelope, span) = origin.next_request(&self.member, "watch.request").await;
+        if let RequestUnion::CreateRequest(create) = request {
+            let keys = KeyRange::new(&create.key, &create.range_end);
+            let check = |access: &Access, caller: &Caller| access.read(caller, &keys);
+            let _ = self.member.authorize(&self.envelope, check).await;
+        }
+        span
     }
 
     fn tell(&self, event: StreamEvent) {

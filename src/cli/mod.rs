@@ -1,6 +1,7 @@
 //! The command line. Without a subcommand it runs a member, and takes etcd's flags in Go's syntax.
-//! The subcommands take those of etcdutl.
+//! The subcommands take those of etcdutl and etcdctl.
 
+mod check;
 mod files;
 mod output;
 mod progress;
@@ -44,6 +45,9 @@ enum Command {
         #[arg(long, default_value_t = 0)]
         rev: i64,
     },
+    /// Checks a configuration file or a running cluster
+    #[command(subcommand)]
+    Check(check::Check),
     /// Prints the version
     Version,
 }
@@ -66,6 +70,7 @@ pub fn run() -> ExitCode {
         Command::Snapshot(SnapshotCommand::Status { file }) => files::status(&file, write_out),
         Command::Defrag { data_dir } => files::defragment(&data_dir),
         Command::Hashkv { file, rev } => files::hash_kv(&file, rev, write_out),
+        Command::Check(check) => check.run(write_out),
         Command::Version => Ok(output::print(&output::version())),
     };
     outcome.unwrap_or_else(|error| {

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::process::ExitCode;
 
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::output::{print, version};
@@ -32,7 +33,7 @@ pub fn run() -> ExitCode {
 
 fn serve(config: Config) -> Result<ExitCode, Box<dyn Error>> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let telemetry = Telemetry::install(&config.settings)?;
+        let telemetry = Telemetry::install(&config)?;
         let result = serve_until_stopped(config).await;
         telemetry.flush().await;
         Ok(result.map_or_else(
@@ -55,8 +56,13 @@ async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
         _ = terminate.recv() => std::process::exit(0),
         _ = interrupt.recv() => std::process::exit(0),
     };
+    let mut announced = false;
     let signal = loop {
         tokio::select! {
+            Ok(()) = node.ready(), if !announced => {
+                announced = true;
+                tell_systemd(NotifyState::Ready);
+            }
             fault = node.failed() => {
                 // A thread may be stuck in the very disk that failed, so none is waited for.
                 std::mem::forget(node);
@@ -71,5 +77,13 @@ async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
         }
     };
     tracing::info!("received {signal}; shutting down");
+    tell_systemd(NotifyState::Stopping);
     Ok(node.stop().await?)
+}
+
+/// Does nothing unless the service is of `Type=notify`.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::upkeep::DATA_BYTES_MAX;
-use super::{Address, Config};
+use super::{Address, ClientSettings, Config};
 
 const ELECTION_TIMEOUT_MAX: Duration = Duration::from_secs(50);
 const REQUEST_BYTES_MAX: usize = 64 << 20;
@@ -25,7 +25,7 @@ impl Config {
         if !(1..=REQUEST_BYTES_MAX).contains(&settings.max_request_bytes) {
             return Err(format!("max-request-bytes must be from 1 to {REQUEST_BYTES_MAX}"));
         }
-        if settings.distributed_tracing_sampling_rate > 1_000_000 {
+        if settings.distributed_tracing_sampling_rate > Some(1_000_000) {
             return Err("distributed-tracing-sampling-rate must be at most 1000000".into());
         }
         settings.retention()?;
@@ -48,9 +48,20 @@ impl Config {
         if settings.max_concurrent_streams == 0 {
             settings.max_concurrent_streams = u32::MAX;
         }
-        if settings.grpc_keepalive_min_time.is_some() {
-            let reason = "a ping costs so little that no client is cut off for sending many";
-            self.warnings.push(format!("grpc-keepalive-min-time has no effect: {reason}"));
+        if settings.unsafe_no_fsync {
+            self.warnings
+                .push("unsafe-no-fsync is set: a power loss will lose acknowledged writes".into());
+        }
+        if settings.warning_unary_request_duration.is_zero() {
+            settings.warning_unary_request_duration = defaults.warning_unary_request_duration;
+        }
+        if settings.warning_apply_duration.is_zero() {
+            settings.warning_apply_duration = defaults.warning_apply_duration;
+        }
+        if let Some(address) = &settings.distributed_tracing_address {
+            ClientSettings::default()
+                .url(address)
+                .map_err(|cause| format!("distributed-tracing-address: {cause}"))?;
         }
         if settings.listen_client_urls.is_empty() || settings.listen_peer_urls.is_empty() {
             return Err("listen-client-urls and listen-peer-urls each need a URL".into());

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::security::pair;
 use super::{Secret, Settings, TlsSettings, Url};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ClientSettings {
     pub tls: TlsSettings,
     /// An endpoint without a scheme is reached over TLS.

@@ -1,7 +1,9 @@
 //! The command line, in Go's syntax: one dash or two, and a value after `=` or as the next word.
 
 use super::ConfigError;
-use super::settings::{self, Setting};
+use super::lookup;
+use super::retired::ANCIENT_FLAGS;
+use super::settings::Setting;
 use super::values::Kind;
 
 #[derive(Default)]
@@ -9,6 +11,7 @@ pub struct Flags {
     pub help: bool,
     pub version: bool,
     pub config_file: Option<String>,
+    pub ancient: Vec<String>,
     pub settings: Vec<(&'static Setting, String)>,
 }
 
@@ -23,7 +26,7 @@ pub fn parse(mut words: impl Iterator<Item = String>) -> Result<Flags, ConfigErr
             let value = attached.map(str::to_owned).or_else(|| words.next());
             value.ok_or_else(|| ConfigError(format!("--{name} needs a value")))
         };
-        match (name, settings::find(name)) {
+        match (name, lookup::find(name)) {
             ("h" | "help", _) => flags.help = true,
             ("version", _) => flags.version = true,
             ("config-file", _) => flags.config_file = Some(value()?),
@@ -31,8 +34,9 @@ pub fn parse(mut words: impl Iterator<Item = String>) -> Result<Flags, ConfigErr
                 flags.settings.push((setting, attached.unwrap_or("true").to_owned()));
             }
             (_, Some(setting)) => flags.settings.push((setting, value()?)),
+            (_, None) if ANCIENT_FLAGS.contains(&name) => flags.ancient.push(name.to_owned()),
             (_, None) => {
-                let hint = settings::suggestion(name);
+                let hint = lookup::suggestion(name);
                 return Err(ConfigError(format!("this release has no flag --{name}{hint}")));
             }
         }

@@ -19,13 +19,12 @@ macro_rules! gates {
 enum Stage {
     Alpha,
     Beta,
-    /// Stands for every gate of a stage that is not set by name.
-    Group,
 }
 
 gates! {
-    AllAlpha: Group, None;
-    AllBeta: Group, None;
+    // These two stand for every gate of their stage that is not set by name.
+    AllAlpha: Alpha, None;
+    AllBeta: Beta, None;
     CompactHashCheck: Alpha, None;
     InitialCorruptCheck: Alpha, None;
     FastLeaseKeepAlive: Beta, Some("a renewal never waits for entries to be applied");
@@ -49,7 +48,19 @@ impl Gates {
     pub fn is_on(&self, gate: Gate) -> bool {
         let is_beta = GATES[gate as usize].2 == Stage::Beta;
         let group = if is_beta { Gate::AllBeta } else { Gate::AllAlpha };
-        self.given(gate).or(self.given(group)).unwrap_or(is_beta)
+        self.given(gate).or(self.given(group)).unwrap_or(is_beta && gate != group)
+    }
+
+    /// Each gate's name and stage, and whether it is on.
+    pub fn list(&self) -> impl Iterator<Item = (&'static str, &'static str, bool)> {
+        GATES.iter().map(|(gate, name, stage, _)| {
+            (*name, if *stage == Stage::Beta { "BETA" } else { "ALPHA" }, self.is_on(*gate))
+        })
+    }
+
+    /// Adds gates that yield to those already set.
+    pub(super) fn add_beneath(&mut self, weaker: Self) {
+        self.0.splice(..0, weaker.0);
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -4,6 +4,10 @@ mod checks;
 mod client;
 mod flags;
 mod gates;
+mod logs;
+mod lookup;
+mod otel;
+mod retired;
 mod security;
 mod settings;
 mod upkeep;
@@ -20,15 +24,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use flags::Flags;
-use settings::Setting;
+use gates::Gates;
+use settings::{Setting, Use};
+use values::Value;
 
-pub use client::ClientSettings;
+pub use client::{ClientSettings, login};
 pub use gates::Gate;
-pub use security::{JwtSettings, Side, TlsSettings, TlsVersion, TokenKind};
-pub use settings::{Settings, help};
+pub use logs::{LogOutput, Rotation};
+pub use lookup::help;
+pub use security::{JwtSettings, Side, TlsSettings, TlsVersion, TokenKind, pair};
+pub use settings::Settings;
 pub use upkeep::Retention;
 pub use url::{Address, Url};
-pub use values::{ClusterState, InitialCluster, LogFormat, Secret};
+pub use values::{ClusterState, InitialCluster, LogFormat, MetricsDetail, Secret};
 
 /// Settings that cannot be used. It names the setting, where it was given, and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -41,7 +49,11 @@ pub struct Config {
     pub(crate) settings: Settings,
     /// Kept until there is a log to write them to.
     pub(crate) warnings: Vec<String>,
+    pub(crate) otel: otel::Otel,
 }
+
+/// Where a setting was given, which it is, and its value.
+type Given = (String, &'static Setting, String);
 
 /// What the command line asks for.
 pub enum Invocation {
@@ -64,7 +76,9 @@ impl Invocation {
             Flags { version: true, .. } => Ok(Self::Version),
             flags => {
                 let variables = variables.collect::<Result<_, ConfigError>>()?;
-                Config::combine(flags, variables).map(|config| Self::Serve(Box::new(config)))
+                let mut config = Config::combine(flags, variables)?;
+                config.adopt_otel(|name| std::env::var(name).ok()).map_err(ConfigError)?;
+                Ok(Self::Serve(Box::new(config)))
             }
         }
     }
@@ -79,12 +93,13 @@ impl Config {
     }
 
     fn combine(flags: Flags, variables: Vec<(String, String)>) -> Result<Self, ConfigError> {
-        let mut config = Self { settings: Settings::default(), warnings: Vec::new() };
+        let mut config =
+            Self { settings: Settings::default(), warnings: Vec::new(), otel: Default::default() };
         let mut file = flags.config_file;
         let mut given = Vec::new();
         for (variable, value) in variables.into_iter().filter(|(_, value)| !value.is_empty()) {
             let name = variable.trim_start_matches("ETCD_").to_lowercase().replace('_', "-");
-            match settings::find(&name) {
+            match lookup::find(&name) {
                 _ if name == "config-file" => file = file.or(Some(value)),
                 Some(_) if flags.settings.iter().any(|(setting, _)| setting.name == name) => {
                     config
@@ -99,32 +114,40 @@ impl Config {
             given.push((format!("--{}", setting.name), setting, value));
         }
 
+        for name in flags.ancient {
+            config.warnings.push(format!("--{name} has no effect, as in etcd"));
+        }
+
         if let Some(file) = file.filter(|file| !file.is_empty()) {
-            config.read_file(Path::new(&file))?;
-            for (origin, ..) in given {
+            for (origin, ..) in std::mem::replace(&mut given, config.read_file(Path::new(&file))?) {
                 config.warnings.push(format!("{origin} is ignored, because {file} is in use"));
             }
-        } else {
-            for (origin, setting, value) in given {
-                config.set(&origin, setting, &value)?;
-            }
         }
-        for check in [Self::check, Self::check_bootstrap, Self::check_security] {
+        // Whichever comes first, a setting beats its older names.
+        given.sort_by_key(|(_, setting, _)| match setting.purpose {
+            Use::Renamed(_) | Use::Implies(..) => 0,
+            Use::Gate(_) => 2,
+            _ => 1,
+        });
+        for (origin, setting, value) in given {
+            config.set(&origin, setting, &value)?;
+        }
+        for check in [Self::check, Self::check_bootstrap, Self::check_security, Self::check_logs] {
             check(&mut config).map_err(ConfigError)?;
         }
         Ok(config)
     }
 
-    fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
-        let file = path.display();
+    fn read_file(&mut self, path: &Path) -> Result<Vec<Given>, ConfigError> {
+        let (file, mut given) = (path.display(), Vec::new());
         let unreadable = |error: &dyn std::fmt::Display| ConfigError(format!("{file}: {error}"));
         let bytes = std::fs::read(path).map_err(|error| unreadable(&error))?;
         for entry in yaml::parse(&bytes).map_err(|error| unreadable(&error))? {
             let origin = format!("{file}, line {}: {}", entry.line, entry.key);
             match entry.setting {
-                Some(setting) => self.set(&origin, setting, &entry.value)?,
+                Some(setting) => given.push((origin, setting, entry.value)),
                 // Ignoring it could leave a port open that was meant to be closed.
-                None if let Some(meant) = settings::key_meant(&entry.key) => {
+                None if let Some(meant) = lookup::key_meant(&entry.key) => {
                     return Err(ConfigError(format!(
                         "{origin} is not a setting; did you mean {meant}?"
                     )));
@@ -132,18 +155,41 @@ impl Config {
                 None => self.warn_unknown(&origin, &entry.key),
             }
         }
-        Ok(())
+        Ok(given)
     }
 
     /// An empty value leaves the default.
     fn set(&mut self, origin: &str, setting: &Setting, value: &str) -> Result<(), ConfigError> {
         let value = if value.is_empty() { setting.default } else { value };
-        (setting.set)(&mut self.settings, value)
-            .map_err(|cause| ConfigError(format!("{origin}: invalid value {value:?}: {cause}")))
+        let invalid = |cause| ConfigError(format!("{origin}: invalid value {value:?}: {cause}"));
+        let successor = |name| lookup::find(name).expect("a successor is in the table");
+        let warning = match setting.purpose {
+            Use::Held(set) => return set(&mut self.settings, value).map_err(invalid),
+            _ if value.is_empty() => return Ok(()),
+            Use::Refused { harmless, .. } if value == harmless => return Ok(()),
+            Use::Refused { why, .. } => return Err(ConfigError(format!("{origin}: {why}"))),
+            Use::Inert(why) => format!("has no effect: {why}"),
+            Use::Renamed(name) => {
+                self.set(origin, successor(name), value)?;
+                format!("is taken as {name}, its successor")
+            }
+            Use::Implies(..) if !bool::parse(value).map_err(invalid)? => return Ok(()),
+            Use::Implies(name, implied) => {
+                self.set(origin, successor(name), implied)?;
+                format!("is taken as {name}={implied}, its successor")
+            }
+            Use::Gate(gate) => {
+                let gates = Gates::parse(&format!("{gate}={value}")).map_err(invalid)?;
+                self.settings.feature_gates.add_beneath(gates);
+                format!("is taken as the feature gate {gate}, its successor")
+            }
+        };
+        self.warnings.push(format!("{origin} {warning}"));
+        Ok(())
     }
 
     fn warn_unknown(&mut self, origin: &str, name: &str) {
-        let hint = settings::suggestion(name);
+        let hint = lookup::suggestion(name);
         self.warnings
             .push(format!("{origin} has no effect: this release has no such setting{hint}"));
     }
@@ -170,6 +216,10 @@ impl Settings {
         let mut addresses = urls.filter_map(|url| url.host().parse::<IpAddr>().ok());
         let routable = addresses.find(|ip| !ip.is_loopback() && !ip.is_unspecified());
         routable.filter(|_| self.feature_gates.is_on(Gate::SetMemberLocalAddr))
+    }
+
+    pub fn serves_debug_pages(&self) -> bool {
+        self.enable_pprof || self.log_level.0 == tracing::level_filters::LevelFilter::DEBUG
     }
 
     /// How long a request waits for the cluster: five seconds for queues and disks, and time for

@@ -47,7 +47,7 @@ impl TlsSettings {
     }
 }
 
-pub(super) fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<[PathBuf; 2]> {
+pub fn pair(cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Option<[PathBuf; 2]> {
     Some([cert.clone()?, key.clone()?])
 }
 

@@ -1,13 +1,16 @@
-//! Every setting, once. Flags, `ETCD_*` variables, YAML keys and `--help` all come from this table.
+//! Every setting, once. Flags, `ETCD_*` variables, YAML keys and `--help` all come from this table
+//! and its sequel in `retired.rs`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::Url;
 use super::gates::Gates;
+use super::logs::{LogOutput, Rotation};
 use super::security::{TlsVersion, TokenKind};
 use super::values::{
-    ClusterState, InitialCluster, Kind, LogFormat, LogLevel, Milliseconds, Secret, Value,
+    ClusterState, InitialCluster, Kind, LogFormat, LogLevel, MetricsDetail, Milliseconds, Secret,
+    Value,
 };
 
 pub struct Setting {
@@ -17,7 +20,25 @@ pub struct Setting {
     pub default: &'static str,
     pub help: &'static str,
     pub kind: Kind,
-    pub set: fn(&mut Settings, &str) -> Result<(), String>,
+    pub purpose: Use,
+}
+
+#[derive(Clone, Copy)]
+pub enum Use {
+    /// It has a field in [`Settings`].
+    Held(fn(&mut Settings, &str) -> Result<(), String>),
+    /// It has no effect, for this reason.
+    Inert(&'static str),
+    Renamed(&'static str),
+    /// When true, it gives that setting this value.
+    Implies(&'static str, &'static str),
+    /// It turns this feature gate on or off.
+    Gate(&'static str),
+    /// Ignoring it would do harm, unless it has the one value.
+    Refused {
+        harmless: &'static str,
+        why: &'static str,
+    },
 }
 
 macro_rules! settings {
@@ -39,7 +60,7 @@ macro_rules! settings {
             default: $default,
             help: concat!($($help),+),
             kind: <$type as Value>::KIND,
-            set: |settings, text| Value::parse(text).map(|value| settings.$field = value),
+            purpose: Use::Held(|settings, text| Value::parse(text).map(|value| settings.$field = value)),
         },)+];
     };
 }
@@ -58,7 +79,7 @@ settings! {
     "advertise-client-urls" => advertise_client_urls: Vec<Url> = "";
     /// Further places to serve the JSON gateway, health and metrics, but not gRPC.
     "listen-client-http-urls" => listen_client_http_urls: Vec<Url> = "";
-    /// Further places to serve /metrics and /health, and nothing else.
+    /// Further places to serve /metrics and the probes, and nothing else.
     "listen-metrics-urls" => listen_metrics_urls: Vec<Url> = "";
     /// Where to listen for peers.
     "listen-peer-urls" => listen_peer_urls: Vec<Url> = "http://localhost:2380";
@@ -123,6 +144,8 @@ settings! {
     "snapshot-count" => snapshot_count: u64 = "10000";
     /// How many entries are kept so that a member that is behind needs no snapshot.
     "snapshot-catchup-entries" => snapshot_catchup_entries: u64 = "5000";
+    /// Acknowledges writes without syncing the log. A power loss then loses or corrupts data.
+    "unsafe-no-fsync" => unsafe_no_fsync: bool = "false";
 
     /// The largest write, in bytes. At most 64 MiB.
     "max-request-bytes" => max_request_bytes: usize = "1572864";
@@ -158,8 +181,8 @@ settings! {
     "grpc-keepalive-interval" => grpc_keepalive_interval: Duration = "2h";
     /// How long a client has to answer a ping before its connection is closed. 0 turns pings off.
     "grpc-keepalive-timeout" => grpc_keepalive_timeout: Duration = "20s";
-    /// Has no effect: clients may ping as often as they like.
-    "grpc-keepalive-min-time" => grpc_keepalive_min_time: Option<Duration> = "";
+    /// Sets SO_REUSEPORT on every listener.
+    "socket-reuse-port" at "socket-options.reuse-port" => socket_reuse_port: bool = "false";
 
     /// The certificate for clients, with any chain after it.
     "cert-file" at "client-transport-security.cert-file" => cert_file: Option<PathBuf> = "";
@@ -227,72 +250,33 @@ settings! {
 
     /// debug, info, warn, error, panic or fatal.
     "log-level" => log_level: LogLevel = "info";
-    /// "json" or "console". Logs go to standard error.
+    /// "json" or "console".
     "log-format" => log_format: LogFormat = "json";
+    /// stderr, stdout, systemd/journal or files. "default" is the journal under systemd, and
+    /// otherwise stderr.
+    "log-outputs" => log_outputs: Vec<LogOutput> = "default";
+    /// Rotates the one file in --log-outputs.
+    "enable-log-rotation" => enable_log_rotation: bool = "false";
+    /// maxsize in MiB, maxage in days, maxbackups, localtime and compress. 0 is no limit on age or number.
+    "log-rotation-config-json" => log_rotation_config_json: Rotation = r#"{"maxsize": 100}"#;
+    /// A call with one answer that takes longer is logged, with where its time went.
+    "warning-unary-request-duration" => warning_unary_request_duration: Duration = "300ms";
+    /// An entry that takes longer to apply is logged.
+    "warning-apply-duration" => warning_apply_duration: Duration = "100ms";
+    /// "basic", or "extensive" to add a latency histogram for each gRPC method.
+    "metrics" => metrics: MetricsDetail = "basic";
+    /// Serves /debug/pprof/profile and /debug/requests on the client port, as --log-level=debug does.
+    "enable-pprof" => enable_pprof: bool = "false";
+
     /// Exports spans over OTLP/gRPC.
     "enable-distributed-tracing" => enable_distributed_tracing: bool = "false";
-    /// The collector's host and port.
-    "distributed-tracing-address" => distributed_tracing_address: String = "localhost:4317";
-    /// The spans' service.name.
-    "distributed-tracing-service-name" => distributed_tracing_service_name: String = "etcd";
+    /// The collector's address. Unset: OTEL_EXPORTER_OTLP_ENDPOINT, or else localhost:4317.
+    "distributed-tracing-address" => distributed_tracing_address: Option<String> = "";
+    /// The spans' service.name. Unset: OTEL_SERVICE_NAME, or else etcd.
+    "distributed-tracing-service-name" => distributed_tracing_service_name: Option<String> = "";
     /// The spans' service.instance.id. Unset: the member's name.
     "distributed-tracing-instance-id" => distributed_tracing_instance_id: Option<String> = "";
-    /// How many requests in a million are traced, of those whose client has not decided.
-    "distributed-tracing-sampling-rate" => distributed_tracing_sampling_rate: u32 = "0";
-}
-
-pub fn find(name: &str) -> Option<&'static Setting> {
-    SETTINGS.iter().find(|setting| setting.name == name)
-}
-
-pub fn find_key(key: &str) -> Option<&'static Setting> {
-    SETTINGS.iter().find(|setting| setting.key == key)
-}
-
-/// The keys of a file that hold other keys. Some come more than once.
-pub fn sections() -> impl Iterator<Item = &'static str> {
-    SETTINGS.iter().flat_map(|s| s.key.match_indices('.').map(|(dot, _)| &s.key[..dot]))
-}
-
-/// What a file's unknown key was meant to be, if it is only misspelt or in the wrong place.
-pub fn key_meant(key: &str) -> Option<&'static str> {
-    let key = key.to_lowercase().replace('_', "-");
-    let leaf = |key: &'_ str| key.rsplit('.').next().unwrap_or_default().to_owned();
-    let by_spelling = SETTINGS
-        .iter()
-        .map(|s| s.key)
-        .chain(sections())
-        .map(|known| (known, key.clone(), known.to_owned()));
-    let by_flag = SETTINGS.iter().map(|s| (s.key, leaf(&key), s.name.to_owned()));
-    let by_leaf = SETTINGS.iter().map(|s| (s.key, leaf(&key), leaf(s.key)));
-    let distances = by_spelling.chain(by_flag).chain(by_leaf);
-    let distances =
-        distances.map(|(meant, given, known)| (strsim::damerau_levenshtein(&given, &known), meant));
-    distances
-        .min_by_key(|(distance, _)| *distance)
-        .filter(|(distance, _)| *distance <= 2)
-        .map(|(_, meant)| meant)
-}
-
-/// A hint to end a message about a name that is no setting.
-pub fn suggestion(name: &str) -> String {
-    let name = name.to_lowercase().replace('_', "-");
-    let distances = SETTINGS.iter().map(|s| (strsim::damerau_levenshtein(s.name, &name), s.name));
-    let nearest = distances.min().filter(|(distance, _)| *distance <= 2);
-    nearest.map(|(_, meant)| format!("; did you mean {meant}?")).unwrap_or_default()
-}
-
-pub fn help() -> String {
-    let mut text = String::from(
-        "Usage: quorate [flags]\n\n\
-         Runs one member of a Quorate cluster. Each flag is also a key of the YAML file, and\n\
-         an environment variable: --data-dir is ETCD_DATA_DIR.\n\n  \
-         --config-file\n      A YAML file of settings. With it, other flags and variables are ignored.\n  \
-         --version\n      Prints the version.\n",
-    );
-    for Setting { name, default, help, .. } in SETTINGS {
-        let default = if default.is_empty() { String::new() } else { format!(" '{default}'") };
-        text += &format!("  --{name}{default}\n     {help}\n");
-    }
-    text
+    /// How many requests in a million are traced, of those whose client has not decided. Unset: as
+    /// OTEL_TRACES_SAMPLER says, or else none.
+    "distributed-tracing-sampling-rate" => distributed_tracing_sampling_rate: Option<u32> = "";
 }

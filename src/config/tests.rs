@@ -85,6 +85,13 @@ fn mistakes_are_refused_with_their_cause() {
         ("--listen-peer-urls=http://example.test:2380", "must name an IP address or localhost"),
         ("--initial-cluster=a=http://h:1,b=http://h:1", "http://h:1 is listed twice"),
         ("--watch-progress-notify-interval=5", "write 5s for seconds"),
+        ("--discovery=https://discovery.example/token", "would found a cluster of one"),
+        ("--proxy=on", "there is no v2 proxy"),
+        ("--enable-log-rotation", "needs one file in log-outputs"),
+        ("--log-rotation-config-json={\"maxsise\":1}", "unknown field `maxsise`"),
+        ("--metrics=all", "expected basic or extensive"),
+        ("--distributed-tracing-address=collector", "is not a URL"),
+        ("--experimental-max-learners=many", "--experimental-max-learners: invalid value"),
         ("--config-file=/no/such/file", "/no/such/file: No such file"),
     ] {
         let error = configure(&[flag], &[]).unwrap_err();
@@ -96,14 +103,16 @@ fn mistakes_are_refused_with_their_cause() {
 fn the_reference_page_lists_every_setting_as_the_table_has_it() {
     let page = include_str!("../../docs/configuration.md");
     let row = |setting: &Setting| {
-        let default = if setting.default.is_empty() {
-            String::new()
-        } else {
-            format!("`{}` ", setting.default)
-        };
-        format!("| `{}` | {default}|{} |\n", setting.name, setting.help)
+        let Setting { name, key, default, .. } = setting;
+        let default = if default.is_empty() { String::new() } else { format!("`{default}` ") };
+        let key = if key == name { String::new() } else { format!(" In a file: `{key}`.") };
+        format!(
+            "| `{name}` | {default}| {}{key} |
+",
+            setting.meaning()
+        )
     };
-    let table: String = settings::SETTINGS.iter().map(row).collect();
+    let table: String = lookup::all().map(row).collect();
     assert!(page.contains(&table), "docs/configuration.md should hold:\n{table}");
 }
 
@@ -113,4 +122,68 @@ fn every_sample_is_valid_and_draws_no_warning() {
     let samples = samples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
     let configs = samples.map(|path| from_file(std::fs::read(path).unwrap(), &[]).unwrap());
     assert_eq!(configs.filter(|config| config.warnings.is_empty()).count(), 3);
+}
+
+#[test]
+fn an_older_name_stands_for_its_successor_unless_that_is_given_too() {
+    let words = [
+        "--max-learners=2",
+        "--experimental-max-learners=3",
+        "--experimental-compaction-batch-limit=7",
+        "--experimental-initial-corrupt-check",
+        "--experimental-compact-hash-check-enabled",
+        "--feature-gates=CompactHashCheck=false",
+        "--debug",
+    ];
+    let s = configure(&words, &[]).unwrap().settings;
+    assert_eq!((s.max_learners, s.compaction_batch_limit, s.serves_debug_pages()), (2, 7, true));
+    let gates = [Gate::InitialCorruptCheck, Gate::CompactHashCheck];
+    assert_eq!(gates.map(|gate| s.feature_gates.is_on(gate)), [true, false]);
+}
+
+#[test]
+fn every_retired_setting_says_what_becomes_of_it() {
+    for setting in retired::RETIRED.iter().filter(|s| !matches!(s.purpose, Use::Refused { .. })) {
+        let value = match setting.name {
+            _ if setting.kind == values::Kind::Switch => "true",
+            name if ["time", "interval", "duration"].iter().any(|end| name.ends_with(end)) => "5s",
+            name if name.ends_with("address") => "localhost:1",
+            _ => "5",
+        };
+        let warnings = configure(&[&format!("--{}={value}", setting.name)], &[]).unwrap().warnings;
+        assert!(warnings.iter().any(|warning| warning.contains(setting.name)), "{}", setting.name);
+    }
+    assert_eq!(from_file("proxy: 'off'\ndiscovery:\nmax-wals:", &[]).unwrap().warnings, [""; 0]);
+}
+
+#[test]
+fn a_key_that_is_nearly_right_is_refused_and_any_other_only_draws_a_warning() {
+    for (text, meant) in [
+        ("data_dir: x", "data-dir"),
+        ("socket-reuse-port: true", "socket-options.reuse-port"),
+        ("peer-cert-file: x", "peer-transport-security.cert-file"),
+        ("client-transport-securty:\n  cert-file: x", "client-transport-security"),
+        ("peer-transport-security:\n  log-level: warn", "log-level"),
+    ] {
+        let error = from_file(text, &[]).unwrap_err();
+        assert!(error.ends_with(&format!("did you mean {meant}?")), "{error}");
+    }
+    assert!(from_file("note: x", &[]).unwrap().warnings[0].contains("line 1: note has no effect"));
+}
+
+#[test]
+fn otel_variables_fill_in_what_the_flags_leave_open() {
+    let words = ["--enable-distributed-tracing", "--distributed-tracing-service-name=flag"];
+    let mut config = configure(&words, &[]).unwrap();
+    let variable = |name: &str| match name {
+        "OTEL_SERVICE_NAME" => Some("variable".to_owned()),
+        "OTEL_TRACES_SAMPLER" => Some("parentbased_traceidratio".to_owned()),
+        "OTEL_TRACES_SAMPLER_ARG" => Some("0.25".to_owned()),
+        _ => None,
+    };
+    config.adopt_otel(variable).unwrap();
+    assert_eq!(config.settings.distributed_tracing_service_name.as_deref(), Some("flag"));
+    assert_eq!(config.settings.distributed_tracing_sampling_rate, Some(250_000));
+    config.adopt_otel(|name| (name == "OTEL_SDK_DISABLED").then(|| "true".into())).unwrap();
+    assert!(!config.settings.enable_distributed_tracing);
 }

@@ -165,6 +165,22 @@ impl Value for LogFormat {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricsDetail {
+    Basic,
+    Extensive,
+}
+
+impl Value for MetricsDetail {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text {
+            "basic" => Ok(Self::Basic),
+            "extensive" => Ok(Self::Extensive),
+            _ => Err("expected basic or extensive".into()),
+        }
+    }
+}
+
 /// Each founding member's name and peer URLs.
 #[derive(Clone, Debug, Default)]
 pub struct InitialCluster(pub BTreeMap<String, Vec<Url>>);

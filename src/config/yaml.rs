@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use super::settings::{self, Setting};
+use super::lookup;
+use super::settings::Setting;
 use super::values::Kind;
 
 pub struct Entry {
@@ -66,11 +67,11 @@ impl<'de> Visitor<'de> for Section {
         let mut entries = Vec::new();
         while let Some(name) = map.next_key::<Spanned<String>>()? {
             let (line, key) = (name.referenced.line(), format!("{}{}", self.0, name.value));
-            if settings::sections().any(|section| section == key) {
+            if lookup::sections().any(|section| section == key) {
                 entries.extend(map.next_value_seed(Self(key + "."))?);
                 continue;
             }
-            let setting = settings::find_key(&key);
+            let setting = lookup::find_key(&key);
             // A scalar is taken as it is spelt, so that `name: 007` stays 007.
             let value = match setting.map(|setting| setting.kind) {
                 Some(Kind::Scalar | Kind::Switch) => map.next_value()?,

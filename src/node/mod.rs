@@ -12,10 +12,9 @@ mod wiring;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Recipient;
 use quorate_auth_store::{Passwords, Tokens};
 use quorate_messages::consensus::{Close, HandOver};
-use quorate_messages::{Fault, Halt, Metrics, Reply};
+use quorate_messages::{Fault, Halt, Inbox, Metrics, Reply};
 
 use crate::Config;
 use crate::api::{Gatekeepers, Member, Phase, Port};
@@ -41,8 +40,8 @@ pub struct NodeError(Fault);
 pub struct Node {
     member: Arc<Member>,
     halt: Halt,
-    hand_over: Recipient<HandOver>,
-    closers: [Recipient<Close>; 2],
+    hand_over: Inbox<HandOver>,
+    closers: [Inbox<Close>; 2],
     client_urls: Vec<String>,
     tls: Sides,
     // In this order, so that the lock outlasts every thread that uses the files.
@@ -57,16 +56,17 @@ impl Node {
         Self::try_start(config).map_err(NodeError)
     }
 
-    fn try_start(Config { settings, warnings }: Config) -> Result<Self, Fault> {
+    fn try_start(Config { settings, warnings, .. }: Config) -> Result<Self, Fault> {
         for warning in warnings {
             tracing::warn!("{warning}");
         }
         // Nothing is written until the directory and the ports are known to be ours.
         let data_dir = DataDir::claim(&settings)?;
-        let client_listeners = Listener::bind_all(&settings.listen_client_urls)?;
-        let http_listeners = Listener::bind_all(&settings.listen_client_http_urls)?;
-        let metrics_listeners = Listener::bind_all(&settings.listen_metrics_urls)?;
-        let peer_listeners = Listener::bind_all(&settings.listen_peer_urls)?;
+        let bind = |urls| Listener::bind_all(urls, settings.socket_reuse_port);
+        let client_listeners = bind(&settings.listen_client_urls)?;
+        let http_listeners = bind(&settings.listen_client_http_urls)?;
+        let metrics_listeners = bind(&settings.listen_metrics_urls)?;
+        let peer_listeners = bind(&settings.listen_peer_urls)?;
         let client_urls: Vec<_> = client_listeners.iter().map(Listener::url).collect();
         let metrics = Metrics::default();
         let (tls, gatekeepers) = (Sides::load(&settings, &metrics)?, gatekeepers(&settings)?);

@@ -8,13 +8,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::Recipient;
 use futures_util::future::BoxFuture;
 use http::header::{CONNECTION, HOST, UPGRADE};
 use http::{HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use quorate_messages::Halt;
+use quorate_messages::{Halt, Inbox};
 use quorate_transport::{Accepted, Connection, Network};
 
 use crate::config::{Settings, Url};
@@ -26,7 +25,7 @@ const PROTOCOL: HeaderValue = HeaderValue::from_static("quorate-peer");
 const UPGRADE_OPTION: HeaderValue = HeaderValue::from_static("upgrade");
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn listen(listeners: Vec<Listener>, tls: &Arc<Tls>, mesh: Recipient<Accepted>, halt: &Halt) {
+pub fn listen(listeners: Vec<Listener>, tls: &Arc<Tls>, mesh: Inbox<Accepted>, halt: &Halt) {
     for listener in listeners {
         let (tls, mesh, halt) = (listener.tls.then(|| tls.clone()), mesh.clone(), halt.clone());
         tokio::spawn(async move {
@@ -39,7 +38,7 @@ pub fn listen(listeners: Vec<Listener>, tls: &Arc<Tls>, mesh: Recipient<Accepted
 async fn serve(
     accepted: sockets::Accepted,
     tls: Option<Arc<Tls>>,
-    mesh: Recipient<Accepted>,
+    mesh: Inbox<Accepted>,
 ) -> io::Result<()> {
     let (from, mut socket) = (accepted.from, accepted.into_peer()?);
     if let Some(tls) = tls {
@@ -54,7 +53,7 @@ async fn serve(
     connection.with_upgrades().await.map_err(io::Error::other)
 }
 
-fn answer(request: Request<Incoming>, mesh: Recipient<Accepted>) -> Response<String> {
+fn answer(request: Request<Incoming>, mesh: Inbox<Accepted>) -> Response<String> {
     let mut response = Response::new(String::new());
     if request.uri().path() == PATH && request.headers().get(UPGRADE) == Some(&PROTOCOL) {
         tokio::spawn(async move {

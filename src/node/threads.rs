@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::thread::JoinHandle;
 
 use actix::prelude::*;
-use quorate_messages::Fault;
+use quorate_messages::{Address, Fault, Meters};
 
 /// A hop between threads costs ten times a message on one, so actors share a thread unless one
 /// could block the other.
@@ -105,7 +105,7 @@ pub struct Mailbox<A: Actor>(actix::dev::channel::AddressReceiver<A>);
 
 /// An address before its actor exists, since the actors' references form cycles. Mailboxes have no
 /// capacity: what bounds each is a permit or a window that travels with the messages.
-pub fn mailbox<A: Actor>() -> (Addr<A>, Mailbox<A>) {
+pub fn mailbox<A: Actor>(meters: &Meters, span: &'static str) -> (Address<A>, Mailbox<A>) {
     let (sender, receiver) = actix::dev::channel::channel(0);
-    (Addr::new(sender), Mailbox(receiver))
+    (meters.address(Addr::new(sender), span), Mailbox(receiver))
 }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use actix::Recipient;
 use quorate_applier::{self as applier, Applier};
 use quorate_auth_store::{self as auth, AuthStore};
 use quorate_lessor::{self as lessor, Lessor};
 use quorate_messages::consensus::{Close, HandOver};
-use quorate_messages::{Clock, Fault, Halt, Metrics, SystemClock};
+use quorate_messages::{Clock, Fault, Halt, Inbox, Meters, Metrics, SystemClock};
 use quorate_mvcc_store::{self as store, Flusher, Hasher, MvccStore, StoreSnapshots};
 use quorate_raft_node::{self as raft, LogWriter, RaftNode};
 use quorate_transport::{self as transport, Accepted, Mesh, Network};
@@ -21,10 +20,10 @@ use crate::config::Settings;
 
 pub struct Actors {
     pub member: Arc<Member>,
-    pub mesh: Recipient<Accepted>,
-    pub hand_over: Recipient<HandOver>,
+    pub mesh: Inbox<Accepted>,
+    pub hand_over: Inbox<HandOver>,
     /// In the order in which they are closed.
-    pub closers: [Recipient<Close>; 2],
+    pub closers: [Inbox<Close>; 2],
 }
 
 pub fn start(
@@ -50,57 +49,59 @@ pub fn start(
     let (store_status, store_status_rx) = watch::channel(recovered.status);
     let (cluster_status, cluster_status_rx) = watch::channel(cluster.clone());
 
-    let (raft_node, raft_node_box) = mailbox::<RaftNode>();
-    let (log_writer, log_writer_box) = mailbox::<LogWriter>();
-    let (mesh, mesh_box) = mailbox::<Mesh>();
-    let (applier, applier_box) = mailbox::<Applier>();
-    let (auth_store, auth_store_box) = mailbox::<AuthStore>();
-    let (store, store_box) = mailbox::<MvccStore>();
-    let (flusher, flusher_box) = mailbox::<Flusher>();
-    let (hasher, hasher_box) = mailbox::<Hasher>();
-    let (lessor, lessor_box) = mailbox::<Lessor>();
-    let (watch_hub, watch_hub_box) = mailbox::<WatchHub>();
-    let (desk, desk_box) = mailbox::<LeaderDesk>();
+    let meters = Meters::new(&metrics);
+    let (raft_node, raft_node_box) = mailbox::<RaftNode>(&meters, "raft_node.mailbox");
+    let (log_writer, log_writer_box) = mailbox::<LogWriter>(&meters, "log_writer.mailbox");
+    let (mesh, mesh_box) = mailbox::<Mesh>(&meters, "mesh.mailbox");
+    let (applier, applier_box) = mailbox::<Applier>(&meters, "applier.mailbox");
+    let (auth_store, auth_store_box) = mailbox::<AuthStore>(&meters, "auth_store.mailbox");
+    let (store, store_box) = mailbox::<MvccStore>(&meters, "store.mailbox");
+    let (flusher, flusher_box) = mailbox::<Flusher>(&meters, "flusher.mailbox");
+    let (hasher, hasher_box) = mailbox::<Hasher>(&meters, "hasher.mailbox");
+    let (lessor, lessor_box) = mailbox::<Lessor>(&meters, "lessor.mailbox");
+    let (watch_hub, watch_hub_box) = mailbox::<WatchHub>(&meters, "watch_hub.mailbox");
+    let (desk, desk_box) = mailbox::<LeaderDesk>(&meters, "leader_desk.mailbox");
 
     let outputs = raft::Outputs {
-        transport: mesh.clone().recipient(),
-        log_writer: log_writer.recipient(),
-        applier: applier.clone().recipient(),
-        lessor: lessor.clone().recipient(),
+        transport: mesh.inbox(),
+        log_writer: log_writer.inbox(),
+        applier: applier.inbox(),
+        lessor: lessor.inbox(),
         status: raft_status,
     };
     let actor = RaftNode::new(raft_core, outputs, clock.clone(), &metrics, halt);
     threads.consensus.run(raft_node_box, || actor);
 
-    let actor = LogWriter::new(log, raft_node.clone().recipient(), &metrics, halt);
+    let actor = LogWriter::new(log, raft_node.inbox(), &metrics, halt);
     threads.log.run(log_writer_box, || actor);
 
     let outputs = applier::Outputs {
-        store: store.clone().recipient(),
-        auth_store: auth_store.recipient(),
+        store: store.inbox(),
+        auth_store: auth_store.inbox(),
         cluster: cluster_status,
     };
     let actor =
         Applier::new(applier::Core::new(applied, cluster.clone(), access.clone()), outputs, halt);
     threads.state.run(applier_box, || actor);
 
-    let outputs = auth::Outputs { applier: applier.recipient(), access: access_status };
+    let outputs = auth::Outputs { applier: applier.inbox(), access: access_status };
     let actor = AuthStore::new(auth_core, outputs, clock.clone(), &metrics, halt);
     threads.state.run(auth_store_box, || actor);
 
     let outputs = store::Outputs {
-        watch_hub: watch_hub.clone().recipient(),
-        lessor: lessor.clone().recipient(),
-        raft_node: raft_node.clone().recipient(),
-        flusher: flusher.recipient(),
-        hasher: hasher.recipient(),
+        watch_hub: watch_hub.inbox(),
+        lessor: lessor.inbox(),
+        raft_node: raft_node.inbox(),
+        flusher: flusher.inbox(),
+        hasher: hasher.inbox(),
         status: store_status,
     };
     let pace = store::SweepPace {
         rows: settings.compaction_batch_limit,
         pause: settings.compaction_sleep_interval,
     };
-    let actor = MvccStore::new(store_core, outputs, pace, &metrics, halt);
+    let actor =
+        MvccStore::new(store_core, outputs, pace, settings.warning_apply_duration, &metrics, halt);
     threads.state.run(store_box, || actor);
     let actor = Flusher::new(&metrics, halt);
     threads.flush.run(flusher_box, || actor);
@@ -109,8 +110,7 @@ pub fn start(
 
     let (core, timeout) =
         (lessor::Core::new(settings.election_timeout.0), settings.request_timeout());
-    let actor =
-        Lessor::new(core, raft_node.clone().recipient(), timeout, clock.clone(), &metrics, halt);
+    let actor = Lessor::new(core, raft_node.inbox(), timeout, clock.clone(), &metrics, halt);
     threads.consensus.run(lessor_box, || actor);
 
     let history = Arc::new(reader.clone());
@@ -128,20 +128,19 @@ pub fn start(
         clock: clock.clone(),
         seed: rand::random(),
     };
-    let outputs =
-        transport::Outputs { raft_node: raft_node.clone().recipient(), api: desk.recipient() };
-    let actor = Mesh::new(site, mesh.clone(), outputs, &metrics, halt);
+    let outputs = transport::Outputs { raft_node: raft_node.inbox(), api: desk.inbox() };
+    let actor = Mesh::new(site, mesh.unmetered(), &meters, outputs, &metrics, halt);
     threads.consensus.run(mesh_box, || actor);
 
     let links = api::Links {
-        propose: raft_node.clone().recipient(),
-        barrier: raft_node.clone().recipient(),
-        steering: raft_node.clone().recipient(),
-        forward: mesh.clone().recipient(),
-        lessor: lessor.recipient(),
-        watch_hub: watch_hub.recipient(),
-        compaction: store.clone().recipient(),
-        defragment: store.clone().recipient(),
+        propose: raft_node.inbox(),
+        barrier: raft_node.inbox(),
+        steering: raft_node.inbox(),
+        forward: mesh.inbox(),
+        lessor: lessor.inbox(),
+        watch_hub: watch_hub.inbox(),
+        compaction: store.inbox(),
+        defragment: store.inbox(),
         reader,
         raft: raft_status_rx,
         store: store_status_rx,
@@ -158,9 +157,9 @@ pub fn start(
 
     Ok(Actors {
         member,
-        mesh: mesh.recipient(),
-        hand_over: raft_node.clone().recipient(),
-        closers: [store.recipient(), raft_node.recipient()],
+        mesh: mesh.inbox(),
+        hand_over: raft_node.inbox(),
+        closers: [store.inbox(), raft_node.inbox()],
     })
 }
 

@@ -1,23 +1,24 @@
-//! Logs on standard error, and spans over OTLP.
+//! What the process tells the outside: logs, spans over OTLP, and CPU profiles.
 
+mod export;
+mod format;
+mod outputs;
+pub mod profile;
+mod rotation;
 mod sampling;
 
 use std::error::Error;
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
-use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
-use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::{Sampler, SdkTracerProvider};
-use quorate_messages::TraceContext;
+use opentelemetry_sdk::trace::SdkTracerProvider;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{LogFormat, Settings};
+use crate::Config;
+use outputs::Outputs;
 
-pub use sampling::Sampling;
+pub use sampling::{Parent, Sampling};
 
 /// A dead collector delays an exit by this much at most.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,29 +28,18 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    /// Sets the process's subscriber. Spans are exported through the calling runtime.
-    pub fn install(settings: &Settings) -> Result<Self, Box<dyn Error>> {
-        let level = settings.log_level.0;
+    /// Sets the process's logger and tracer. Spans are exported through the calling runtime.
+    pub fn install(config: &Config) -> Result<Self, Box<dyn Error>> {
+        let (settings, level) = (&config.settings, config.settings.log_level.0);
         let logged = Targets::new()
             .with_default(level.min(LevelFilter::WARN))
-            .with_targets([("quorate", level), ("raft", level)])
-            .with_target(TraceContext::TARGET, LevelFilter::OFF);
-        let logs = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        let logs = match settings.log_format {
-            LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).boxed(),
-            LogFormat::Console => logs.boxed(),
-        };
+            .with_targets([("quorate", level), ("raft", level)]);
+        let logs = Outputs::open(settings)?.with_filter(logged);
+        tracing_subscriber::registry().with(logs).try_init()?;
 
-        let traces = settings.enable_distributed_tracing.then(|| exporter(settings)).transpose()?;
-        let spans = traces.as_ref().map(|provider| {
-            tracing_opentelemetry::layer()
-                .with_tracer(provider.tracer("quorate"))
-                .with_location(false)
-                .with_target(false)
-                .with_tracked_inactivity(false)
-                .with_filter(Targets::new().with_target(TraceContext::TARGET, LevelFilter::INFO))
-        });
-        tracing_subscriber::registry().with(logs.with_filter(logged)).with(spans).try_init()?;
+        let traces =
+            settings.enable_distributed_tracing.then(|| export::provider(config)).transpose()?;
+        traces.iter().cloned().for_each(opentelemetry::global::set_tracer_provider);
         Ok(Self { traces })
     }
 
@@ -63,18 +53,10 @@ impl Telemetry {
     }
 }
 
-fn exporter(settings: &Settings) -> Result<SdkTracerProvider, String> {
-    let address = &settings.distributed_tracing_address;
-    let endpoint =
-        if address.contains("://") { address.clone() } else { format!("http://{address}") };
-    let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint).build();
-    let exporter = exporter.map_err(|error| format!("distributed-tracing-address: {error}"))?;
-    let instance = settings.distributed_tracing_instance_id.as_ref().unwrap_or(&settings.name);
-    let resource = Resource::builder()
-        .with_service_name(settings.distributed_tracing_service_name.clone())
-        .with_attribute(KeyValue::new("service.instance.id", instance.clone()))
-        .build();
-    // Sampling is decided where a request comes in, before any span is built.
-    let provider = SdkTracerProvider::builder().with_sampler(Sampler::AlwaysOn);
-    Ok(provider.with_resource(resource).with_batch_exporter(exporter).build())
+/// For a command that runs a part of a member's start.
+pub fn warn_on_stderr() {
+    // It fails only if there is a logger already.
+    let _ = tracing_subscriber::registry()
+        .with(Outputs::console().with_filter(LevelFilter::WARN))
+        .try_init();
 }

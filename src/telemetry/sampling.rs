@@ -4,7 +4,7 @@ use http::HeaderMap;
 use opentelemetry::propagation::{Extractor, TextMapPropagator};
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use quorate_messages::TraceContext;
+use quorate_messages::{Span, TraceContext};
 
 use crate::config::Settings;
 
@@ -13,23 +13,41 @@ pub struct Sampling {
     per_million: Option<u32>,
 }
 
+/// What a client has decided about tracing its call.
+#[derive(Clone, Copy)]
+pub enum Parent {
+    Undecided,
+    /// If it is not sampled, neither is the call.
+    Decided(TraceContext),
+}
+
 impl Sampling {
     pub fn new(settings: &Settings) -> Self {
-        let rate = settings.distributed_tracing_sampling_rate;
+        let rate = settings.distributed_tracing_sampling_rate.unwrap_or(0);
         Self { per_million: settings.enable_distributed_tracing.then_some(rate) }
     }
 
-    /// The parent of a request that is to be traced. A client that has decided is followed.
-    pub fn sample(&self, headers: &HeaderMap) -> Option<TraceContext> {
-        let per_million = self.per_million?;
-        if headers.contains_key("traceparent") {
-            let context = TraceContextPropagator::new().extract(&Headers(headers));
-            let span = context.span();
-            if span.span_context().is_valid() {
-                return Some(TraceContext::from(span.span_context())).filter(|c| c.is_sampled());
-            }
+    pub fn parent(&self, headers: &HeaderMap) -> Parent {
+        if self.per_million.is_none() || !headers.contains_key("traceparent") {
+            return Parent::Undecided;
         }
-        rand::random_ratio(per_million, 1_000_000).then_some(TraceContext::NONE)
+        let context = TraceContextPropagator::new().extract(&Headers(headers));
+        match context.span().span_context() {
+            span if span.is_valid() => Parent::Decided(span.into()),
+            _ => Parent::Undecided,
+        }
+    }
+
+    /// A request's first span, if it is to be traced.
+    pub fn begin(&self, parent: Parent, name: &str) -> Span {
+        let parent = match (self.per_million, parent) {
+            (Some(_), Parent::Decided(parent)) if parent.is_sampled() => parent,
+            (Some(rate), Parent::Undecided) if rand::random_ratio(rate, 1_000_000) => {
+                TraceContext::NONE
+            }
+            _ => return Span::default(),
+        };
+        parent.serve(name.to_owned())
     }
 }
 

@@ -14,8 +14,10 @@ mod protocol;
 mod san;
 mod verifier;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -63,6 +65,20 @@ impl Sides {
             self.reload().await;
         }
     }
+}
+
+pub fn check_protocol(settings: &Settings) -> Result<(), String> {
+    Protocol::new(settings).map(drop)
+}
+
+/// Reads the files as a start would, but makes none. Returns when each file of certificates expires.
+pub fn check_files(settings: &Settings) -> Result<BTreeMap<PathBuf, i64>, String> {
+    let mut expiries = BTreeMap::new();
+    for side in [Side::Client, Side::Peer] {
+        let parts = Parts::load(&settings.tls(side))?;
+        expiries.extend(parts.expiries().map(|(file, at)| (file.to_owned(), at)));
+    }
+    Ok(expiries)
 }
 
 fn expiry_gauges(metrics: &Metrics) -> IntGaugeVec {

@@ -6,6 +6,7 @@ mod harness;
 
 mod backup;
 mod bootstrap;
+mod checks;
 mod concurrency;
 mod corruption;
 mod examples;
@@ -14,6 +15,7 @@ mod gateway;
 mod kv;
 mod lease;
 mod limits;
+mod logs;
 mod maintenance;
 mod membership;
 mod probes;

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
-use etcd_client::{Channel, Client};
+use etcd_client::{Channel, Client, MemberAddOptions};
 use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
     TraceService, TraceServiceServer,
 };
@@ -13,7 +13,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
-use crate::harness::{Cluster, own_host, until};
+use crate::harness::{Cluster, own_host, peer_url, until};
 
 /// An OTLP receiver. It keeps each span with the name of the member that sent it.
 #[derive(Clone, Default)]
@@ -39,28 +39,51 @@ impl TraceService for Collector {
 }
 
 impl Collector {
-    /// Waits for these spans in a trace, and checks that each hangs under the client's.
+    /// Returns its address too.
+    fn start() -> (Self, String) {
+        let (collector, address) = (Self::default(), format!("{}:24317", own_host()));
+        let incoming = TcpIncoming::bind(address.parse().unwrap()).unwrap();
+        let service = TraceServiceServer::new(collector.clone());
+        tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, incoming));
+        (collector, address)
+    }
+
+    async fn with_cluster(size: usize) -> (Self, Cluster) {
+        let (collector, address) = Self::start();
+        (collector, Cluster::start(size, &exporting_to(&address)).await)
+    }
+
+    /// Waits until a trace has these spans, and each of its spans hangs under the client's.
     async fn expect(&self, trace: u8, expected: &[(usize, &str)]) {
         let expected: BTreeSet<_> =
             expected.iter().map(|(n, name)| (format!("m{n}"), name.to_string())).collect();
-        let spans = until("the spans arrive", async || {
+        until(&format!("{expected:?} arrive, and no orphan"), async || {
             let mut spans = self.0.lock().unwrap().clone();
             spans.retain(|(_, span)| span.trace_id == [trace; 16]);
-            let found =
-                spans.iter().map(|(member, span)| (member.clone(), span.name.clone())).collect();
-            expected.is_subset(&found).then_some(spans)
+            assert!(!format!("{spans:?}").contains("secret"));
+            let is_known =
+                |id: &[u8]| id == [0xcc; 8] || spans.iter().any(|(_, s)| s.span_id == id);
+            let is_whole = spans.iter().all(|(_, span)| is_known(&span.parent_span_id));
+            let found = spans.iter().map(|(member, span)| (member.clone(), span.name.clone()));
+            (is_whole && expected.is_subset(&found.collect())).then_some(())
         })
         .await;
-        for (_, span) in &spans {
-            let has_parent = spans.iter().any(|(_, other)| other.span_id == span.parent_span_id);
-            assert!(has_parent || span.parent_span_id == [0xcc; 8], "{} is an orphan", span.name);
-            assert!(!format!("{span:?}").contains("secret"));
-        }
     }
 }
 
+fn exporting_to(address: &str) -> String {
+    format!(
+        "enable-distributed-tracing: true
+distributed-tracing-address: {address}"
+    )
+}
+
+fn traceparent(trace: u8, flags: &str) -> String {
+    format!("00-{}-{}-{flags}", format!("{trace:02x}").repeat(16), "cc".repeat(8))
+}
+
 async fn traced_client(url: String, trace: u8, flags: &str) -> Client {
-    let parent = format!("00-{}-{}-{flags}", format!("{trace:02x}").repeat(16), "cc".repeat(8));
+    let parent = traceparent(trace, flags);
     let channel = tonic::transport::Channel::from_shared(url).unwrap().connect().await.unwrap();
     let traced = tower::ServiceBuilder::new()
         .map_err(Into::into)
@@ -76,14 +99,10 @@ async fn traced_client(url: String, trace: u8, flags: &str) -> Client {
 
 #[tokio::test]
 async fn a_request_through_a_follower_is_one_trace_on_every_member() {
-    let (collector, address) = (Collector::default(), format!("{}:24317", own_host()));
-    let incoming = TcpIncoming::bind(address.parse().unwrap()).unwrap();
-    let service = TraceServiceServer::new(collector.clone());
-    tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(service, incoming));
-    let settings =
-        format!("enable-distributed-tracing: true\ndistributed-tracing-address: {address}");
-    let cluster = Cluster::start(3, &settings).await;
+    let (collector, cluster) = Collector::with_cluster(3).await;
     let [leader, follower, other] = cluster.roles().await;
+    let mut watch = cluster[other].client().await.watch("k", None).await.unwrap();
+    watch.message().await.unwrap();
 
     traced_client(cluster[follower].url(), 3, "00")
         .await
@@ -97,10 +116,27 @@ async fn a_request_through_a_follower_is_one_trace_on_every_member() {
         .await
         .unwrap();
 
-    let mut put = vec![(follower, "etcdserverpb.KV/Put"), (follower, "raft.replicate")];
-    put.extend(
-        [leader, follower, other].iter().flat_map(|n| [(*n, "log.sync"), (*n, "store.apply")]),
-    );
+    let at_the_door = [
+        "etcdserverpb.KV/Put",
+        "auth.check",
+        "raft_node.mailbox",
+        "raft.replicate",
+        "peer.forward",
+        "rpc.reply",
+    ];
+    let everywhere = [
+        "log_writer.mailbox",
+        "log.write",
+        "log.sync",
+        "applier.mailbox",
+        "applier.check",
+        "store.mailbox",
+        "store.apply",
+    ];
+    let mut put =
+        vec![(leader, "raft_node.mailbox"), (leader, "raft.append"), (other, "watch.deliver")];
+    put.extend(at_the_door.map(|name| (follower, name)));
+    put.extend((0..3).flat_map(|n| everywhere.map(|name| (n, name))));
     collector.expect(1, &put).await;
     let forwarded = [
         (follower, "etcdserverpb.Lease/LeaseTimeToLive"),
@@ -110,4 +146,68 @@ async fn a_request_through_a_follower_is_one_trace_on_every_member() {
     ];
     collector.expect(2, &forwarded).await;
     assert!(collector.0.lock().unwrap().iter().all(|(_, span)| span.trace_id != [3; 16]));
+}
+
+#[tokio::test]
+async fn reads_renewals_membership_and_the_gateway_are_traced_too() {
+    let (collector, cluster) = Collector::with_cluster(3).await;
+    let [leader, follower, _] = cluster.roles().await;
+    let client = async |trace| traced_client(cluster[follower].url(), trace, "01").await;
+
+    client(1).await.get("k", None).await.unwrap();
+    let lease = cluster[leader].client().await.lease_grant(60, None).await.unwrap().id();
+    let _still_open = client(2).await.lease_keep_alive(lease).await.unwrap();
+    let learner = Some(MemberAddOptions::new().with_is_learner());
+    client(3).await.member_add([peer_url(&own_host())], learner).await.unwrap();
+    let (body, parent) = (r#"{"key":"YQ=="}"#, traceparent(4, "01"));
+    let request = format!(
+        "POST /v3/kv/put HTTP/1.0\r\nTraceparent: {parent}\r\nContent-Length: 14\r\n\r\n{body}"
+    );
+    assert_eq!(cluster[follower].http(&request).await.unwrap().0, 200);
+
+    collector.expect(1, &[(follower, "raft.read_barrier"), (follower, "store.read")]).await;
+    collector.expect(2, &[(follower, "lease.keep_alive"), (leader, "lessor.mailbox")]).await;
+    collector.expect(3, &[(leader, "cluster.change"), (follower, "log.sync")]).await;
+    collector.expect(4, &[(follower, "etcdserverpb.KV/Put"), (leader, "log.sync")]).await;
+}
+
+#[tokio::test]
+async fn writes_that_share_a_sync_are_linked_under_otels_own_variables() {
+    let (collector, address) = Collector::start();
+    let mut cluster = Cluster::prepare(1, "enable-distributed-tracing: true");
+    cluster.members[0].variables = vec![
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{address}")),
+        ("OTEL_TRACES_SAMPLER", "always_on".into()),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.instance.id=east".into()),
+    ];
+    cluster.start_all().await;
+    let client = cluster[0].client().await;
+    until("two writes share a sync", async || {
+        let put = async |_| client.clone().put("k", "v", None).await.unwrap();
+        futures_util::future::join_all((0..20).map(put)).await;
+        let spans = collector.0.lock().unwrap();
+        let (member, sync) =
+            spans.iter().find(|(_, s)| s.name == "log.sync" && !s.links.is_empty())?;
+        assert_eq!(member, "east");
+        assert!(sync.links.iter().all(|link| link.trace_id != sync.trace_id));
+        Some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_collector_that_never_answers_holds_up_neither_requests_nor_the_exit() {
+    let silent = std::net::TcpListener::bind((own_host(), 0)).unwrap();
+    let settings = exporting_to(&silent.local_addr().unwrap().to_string());
+    let mut cluster = Cluster::prepare(1, &settings);
+    cluster.members[0].variables = vec![
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "16".into()),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "600000".into()),
+    ];
+    cluster.start_all().await;
+    let mut client = traced_client(cluster[0].url(), 1, "01").await;
+    for _ in 0..100 {
+        client.put("k", "v", None).await.unwrap();
+    }
+    cluster.members[0].terminate().await;
 }

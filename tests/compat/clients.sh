@@ -43,11 +43,30 @@ unpack_debian_package() {
     (cd "$2" && apt-get download -qq "$1" && dpkg-deb --extract ./*.deb . && rm ./*.deb)
 }
 
-# Debian 12's. It is only unpacked, since installing it would start a service.
+# install_from_debian NAME PACKAGE=VERSION takes Debian 12's. It is only unpacked, since installing
+# it would start a service.
+install_from_debian() {
+    need apt-get "$1"
+    install_once "$1" "$2" unpack_debian_package "$2"
+}
+
 install_old_etcd() {
-    local package='etcd-server=3.4.23-*'
-    need apt-get "etcd 3.4"
-    install_once etcd-3.4 "$package" unpack_debian_package "$package"
+    install_from_debian etcd-3.4 'etcd-server=3.4.23-*'
+}
+
+install_prometheus() {
+    install_from_debian prometheus 'prometheus=2.42.0+*'
+    install_from_debian promtool 'promtool=2.42.0+*'
+}
+
+go_install() {
+    GOBIN=$2 go install "$1"
+}
+
+# Jaeger 2 is published under the module's v1 tags: this one is Jaeger 2.13.
+install_jaeger() {
+    local program=github.com/jaegertracing/jaeger/cmd/jaeger@v1.76.0
+    install_once jaeger "$program" go_install "$program"
 }
 
 create_python_environment() {

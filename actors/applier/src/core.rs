@@ -102,7 +102,8 @@ impl Core {
 
     /// If the entry is the auth store's, its step still lacks its action.
     fn step(&mut self, entry: CommittedEntry) -> Result<(Step, Option<AuthRequest>), Fault> {
-        let CommittedEntry { index, term, header, command, waiter } = entry;
+        let CommittedEntry { index, term, header, command, trace, waiter } = entry;
+        let _span = trace.span("applier.check");
         assert_eq!(index, self.applied.next(), "entries are committed once each, in order");
         self.applied = index;
         let weight = CommittedEntry::weight(&header, &command);
@@ -114,10 +115,11 @@ impl Core {
             ))
         };
         let envelope = EntryHeader::decode(header).map_err(|_| unreadable())?.envelope;
-        let Envelope { caller, trace, .. } =
+        let Envelope { caller, .. } =
             Envelope::from_wire(envelope.unwrap_or_default(), Time::default());
         let action = Action::Settled(Ok(Outcome::Nothing));
-        let mut step = Step { index, term, weight, trace, action, limited_to: None, waiter };
+        let mut step =
+            Step { index, term, weight, name: "Empty", trace, action, limited_to: None, waiter };
         if command.is_empty() {
             return Ok((step, None));
         }
@@ -126,6 +128,7 @@ impl Core {
             .ok()
             .and_then(|command| command.kind)
             .ok_or_else(unreadable)?;
+        step.name = command.name();
         let checks = alarms::check(&self.cluster.alarms, &command)
             .and_then(|()| self.access.command(&caller, &command));
         step.limited_to = self.access.limited(&caller);
@@ -178,7 +181,14 @@ mod tests {
 
     fn apply_bytes(core: &mut Core, command: Bytes) -> Result<Action, Fault> {
         let (index, header) = (core.applied.next(), Bytes::new());
-        let entry = CommittedEntry { index, term: Term(2), header, command, waiter: None };
+        let entry = CommittedEntry {
+            index,
+            term: Term(2),
+            header,
+            command,
+            trace: Default::default(),
+            waiter: None,
+        };
         core.step(entry).map(|(step, _)| step.action)
     }
 

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use actix::prelude::*;
 use quorate_messages::apply::{Committed, Run};
 use quorate_messages::auth::{AuthRequest, AuthSettled};
-use quorate_messages::{Fault, Halt, Lifeline};
+use quorate_messages::{Fault, Halt, Inbox, Lifeline, opens_letters};
 use quorate_proto::quorate::Cluster;
 use tokio::sync::watch;
 
 use crate::{Core, Effect};
 
 pub struct Outputs {
-    pub store: Recipient<Run>,
-    pub auth_store: Recipient<AuthRequest>,
+    pub store: Inbox<Run>,
+    pub auth_store: Inbox<AuthRequest>,
     pub cluster: watch::Sender<Arc<Cluster>>,
 }
 
@@ -45,6 +45,8 @@ impl Applier {
         }
     }
 }
+
+opens_letters!(Applier: Committed, AuthSettled);
 
 impl Actor for Applier {
     type Context = Context<Self>;

@@ -7,7 +7,7 @@ use actix::prelude::*;
 use prometheus::IntGauge;
 use quorate_messages::access::Access;
 use quorate_messages::auth::{AuthRequest, AuthSettled};
-use quorate_messages::{Clock, Halt, Lifeline, Metrics};
+use quorate_messages::{Clock, Halt, Inbox, Lifeline, Metrics, opens_letters};
 use tokio::sync::watch;
 
 use crate::Core;
@@ -16,7 +16,7 @@ use crate::Core;
 const TICK: Duration = Duration::from_secs(10);
 
 pub struct Outputs {
-    pub applier: Recipient<AuthSettled>,
+    pub applier: Inbox<AuthSettled>,
     pub access: watch::Sender<Arc<Access>>,
 }
 
@@ -46,6 +46,8 @@ impl AuthStore {
         ctx.run_later(TICK, Self::tick);
     }
 }
+
+opens_letters!(AuthStore: AuthRequest);
 
 impl Actor for AuthStore {
     type Context = Context<Self>;

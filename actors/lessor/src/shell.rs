@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use prometheus::IntCounter;
+use prometheus::{Histogram, IntCounter};
 use prost::Message as _;
 use quorate_messages::consensus::{Propose, Waiter};
 use quorate_messages::lease::{Leading, LeaseChange, LeaseChanges, LeaseQuery, LeaseRequest};
-use quorate_messages::{Clock, Envelope, Halt, Lifeline, Metrics, Reply};
+use quorate_messages::{Clock, Envelope, Halt, Inbox, Lifeline, Metrics, Reply, opens_letters};
 use quorate_proto::quorate::{Command, command::Kind};
 
 use crate::{Core, Proposal};
@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub struct Lessor {
     core: Core,
-    raft_node: Recipient<Propose>,
+    raft_node: Inbox<Propose>,
     proposal_timeout: Duration,
     clock: Arc<dyn Clock>,
     series: Series,
@@ -30,12 +30,13 @@ struct Series {
     revoked: IntCounter,
     renewed: IntCounter,
     expired: IntCounter,
+    ttls: Histogram,
 }
 
 impl Lessor {
     pub fn new(
         core: Core,
-        raft_node: Recipient<Propose>,
+        raft_node: Inbox<Propose>,
         proposal_timeout: Duration,
         clock: Arc<dyn Clock>,
         metrics: &Metrics,
@@ -49,6 +50,11 @@ impl Lessor {
                 .counter("etcd_debugging_lease_renewed_total", "Renewals that came here."),
             expired: metrics
                 .counter("etcd_debugging_server_lease_expired_total", "Leases that ran out here."),
+            ttls: metrics.histogram(
+                "etcd_debugging_lease_ttl_total",
+                "The TTLs granted, in seconds.",
+                (1.0, 24),
+            ),
         };
         let _lifeline = halt.lifeline("lessor");
         Self { core, raft_node, proposal_timeout, clock, series, _lifeline }
@@ -78,6 +84,8 @@ impl Lessor {
         ctx.run_later(TICK, Self::tick);
     }
 }
+
+opens_letters!(Lessor: Leading, LeaseChanges, LeaseRequest);
 
 impl Actor for Lessor {
     type Context = Context<Self>;
@@ -119,7 +127,10 @@ impl Handler<LeaseChanges> for Lessor {
     fn handle(&mut self, changes: LeaseChanges, _: &mut Context<Self>) {
         for change in &changes.changes {
             match change {
-                LeaseChange::Granted(_) => self.series.granted.inc(),
+                LeaseChange::Granted(lease) => {
+                    self.series.granted.inc();
+                    self.series.ttls.observe(lease.ttl.as_secs_f64());
+                }
                 LeaseChange::Revoked(_) => self.series.revoked.inc(),
                 LeaseChange::Checkpointed(_) | LeaseChange::Reset(_) => {}
             }

@@ -28,6 +28,8 @@ pub struct CommittedEntry {
     pub header: Bytes,
     /// An encoded `Command`.
     pub command: Bytes,
+    /// As the header has it.
+    pub trace: TraceContext,
     /// Present only on the member that proposed the entry.
     pub waiter: Option<Waiter>,
 }
@@ -50,6 +52,8 @@ pub struct Step {
     pub index: LogIndex,
     pub term: Term,
     pub weight: usize,
+    /// What metrics and logs call the command.
+    pub name: &'static str,
     pub trace: TraceContext,
     pub action: Action,
     /// The caller, if its permissions are limited. The store checks them against leases' keys.
@@ -106,4 +110,11 @@ pub struct StoreStatus {
     pub revision: Revision,
 }
 
-one_way!(Committed, Run, AwaitCompaction, Defragment);
+one_way!(AwaitCompaction => |request, visit| visit(request.envelope.trace));
+one_way!(Defragment => |request, visit| visit(request.envelope.trace));
+one_way!(Committed => |committed, visit| if let Committed::Entries(entries) = committed {
+    entries.iter().for_each(|entry| visit(entry.trace));
+});
+one_way!(Run => |run, visit| if let Run::Steps(steps) = run {
+    steps.iter().for_each(|step| visit(step.trace));
+});

@@ -28,4 +28,7 @@ pub struct AuthSettled {
     pub access: Arc<Access>,
 }
 
-one_way!(AuthRequest, AuthSettled);
+one_way!(AuthSettled);
+one_way!(AuthRequest => |request, visit| if let AuthRequest::Change(_, trace) = request {
+    visit(*trace);
+});

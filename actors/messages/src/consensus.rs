@@ -6,7 +6,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::apply::Outcome;
 use crate::snapshot::StagedSnapshot;
-use crate::{Envelope, LogIndex, MemberId, Reply, Term};
+use crate::{Envelope, LogIndex, MemberId, Reply, Term, TraceContext};
 
 /// Asks for a command to be replicated and applied, at most once.
 pub struct Propose {
@@ -90,4 +90,14 @@ pub struct RaftStatus {
     pub committed: LogIndex,
 }
 
-one_way!(Propose, ReadBarrier, PeerEvent, StoreProgress, HandOver, Close);
+one_way!(StoreProgress, HandOver, Close);
+one_way!(Propose => |propose, visit| visit(propose.waiter.envelope.trace));
+one_way!(ReadBarrier => |barrier, visit| visit(barrier.envelope.trace));
+one_way!(PeerEvent => |event, visit| {
+    let PeerEvent::Received { messages, .. } = event else { return };
+    for message in messages {
+        if let peer_message::Kind::Forward(batch) = message {
+            batch.proposals.iter().for_each(|entry| visit(TraceContext::of_entry(&entry.header)));
+        }
+    }
+});

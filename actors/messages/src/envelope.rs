@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use quorate_proto::quorate as wire;
 
-use crate::{Time, TraceContext};
+use crate::{Time, Timeline, TraceContext};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
@@ -12,6 +12,8 @@ pub struct Envelope {
     pub trace: TraceContext,
     /// After this nobody waits for the cluster's agreement. A write may still take effect.
     pub deadline: Time,
+    /// Stays on this member.
+    pub timeline: Timeline,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +32,8 @@ pub enum Caller {
 
 impl Envelope {
     pub fn internal(deadline: Time) -> Self {
-        Self { caller: Caller::Internal, trace: TraceContext::NONE, deadline }
+        let (trace, timeline) = Default::default();
+        Self { caller: Caller::Internal, trace, deadline, timeline }
     }
 
     pub fn to_wire(&self, now: Time) -> wire::Envelope {
@@ -65,6 +68,7 @@ impl Envelope {
             caller,
             trace: TraceContext::from_wire(&received.trace),
             deadline: now + Duration::from_millis(received.timeout_ms),
+            timeline: Timeline::default(),
         }
     }
 }
@@ -82,9 +86,9 @@ mod tests {
         let trace = TraceContext::from_wire(&[7; 24]);
         let user = Caller::User { name: "ops".into(), jwt_revision: Some(9) };
         for caller in [Caller::Anonymous, Caller::Rejected, Caller::Internal, user] {
-            let sent = Envelope { caller: caller.clone(), trace, deadline: at(15) };
+            let sent = Envelope { caller: caller.clone(), trace, ..Envelope::internal(at(15)) };
             let received = Envelope::from_wire(sent.to_wire(at(10)), at(100));
-            assert_eq!(received, Envelope { caller, trace, deadline: at(105) });
+            assert_eq!(received, Envelope { caller, trace, ..Envelope::internal(at(105)) });
         }
     }
 }

@@ -56,4 +56,5 @@ pub struct TimeToLive {
     pub remaining: Duration,
 }
 
-one_way!(LeaseChanges, Leading, LeaseRequest);
+one_way!(LeaseChanges, Leading);
+one_way!(LeaseRequest => |request, visit| visit(request.envelope.trace));

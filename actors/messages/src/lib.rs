@@ -5,13 +5,28 @@
 //! [`auth`] for the auth store, [`lease`] for the lessor, [`watch`] for the watch hub and [`peer`]
 //! for the transport. Whatever is done for a client carries that client's [`Envelope`].
 
-/// Declares types as actix messages. All are one-way: an answer comes through a [`Reply`].
+/// Declares types as messages. All are one-way: an answer comes through a [`Reply`]. One that carries
+/// requests says how to show their traces.
 #[macro_export]
 macro_rules! one_way {
+    ($message:ty => |$this:ident, $visit:ident| $each:expr) => {
+        impl ::actix::Message for $message {
+            type Result = ();
+        }
+
+        impl $crate::Mail for $message {
+            fn each_trace(&self, $visit: &mut dyn FnMut($crate::TraceContext)) {
+                let $this = self;
+                $each
+            }
+        }
+    };
     ($($message:ty),+ $(,)?) => {
         $(impl ::actix::Message for $message {
             type Result = ();
-        })+
+        }
+
+        impl $crate::Mail for $message {})+
     };
 }
 
@@ -30,10 +45,12 @@ mod envelope;
 mod error;
 mod fault;
 mod ids;
+mod inbox;
 mod key_range;
 mod key_set;
 mod metrics;
 mod reply;
+mod timeline;
 mod trace;
 
 pub use clock::{Clock, SystemClock, Time};
@@ -41,8 +58,10 @@ pub use envelope::{Caller, Envelope};
 pub use error::Error;
 pub use fault::{Fault, Halt, Lifeline};
 pub use ids::{ClusterId, LeaseId, LogIndex, MemberId, Revision, Term};
+pub use inbox::{Address, Inbox, Letter, Mail, Meters};
 pub use key_range::KeyRange;
 pub use key_set::KeySet;
-pub use metrics::Metrics;
+pub use metrics::{Held, Metrics};
 pub use reply::{Pending, Reply};
-pub use trace::TraceContext;
+pub use timeline::{Breakdown, Stage, Stopwatch, Timeline};
+pub use trace::{Span, TraceContext};

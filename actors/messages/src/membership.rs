@@ -39,4 +39,6 @@ pub fn wiped(id: MemberId) -> Fault {
     ))
 }
 
-one_way!(Steering);
+one_way!(Steering => |steering, visit| if let Steering::Change { waiter, .. } = steering {
+    visit(waiter.envelope.trace);
+});

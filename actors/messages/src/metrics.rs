@@ -2,13 +2,16 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry,
 };
 
 #[derive(Clone, Default)]
 pub struct Metrics(Registry);
 
 impl Metrics {
+    pub const DISK: (f64, u32) = (0.001, 14);
+
     pub fn registry(&self) -> &Registry {
         &self.0
     }
@@ -31,13 +34,49 @@ impl Metrics {
 
     /// A histogram with the buckets that etcd uses for disks: 1 ms, doubling up to 8 s.
     pub fn disk_seconds(&self, name: &str, help: &str) -> Histogram {
-        let buckets = (0..14).map(|doublings| 0.001 * f64::from(1 << doublings)).collect();
-        self.register(Histogram::with_opts(HistogramOpts::new(name, help).buckets(buckets)))
+        self.histogram(name, help, Self::DISK)
+    }
+
+    /// `buckets` are the first bound, and how many there are. Each is twice the one before.
+    pub fn histogram(&self, name: &str, help: &str, buckets: (f64, u32)) -> Histogram {
+        self.register(Histogram::with_opts(doubling(name, help, buckets)))
+    }
+
+    pub fn histograms(
+        &self,
+        name: &str,
+        help: &str,
+        buckets: (f64, u32),
+        labels: &[&str],
+    ) -> HistogramVec {
+        self.register(HistogramVec::new(doubling(name, help, buckets), labels))
     }
 
     pub fn register<C: Collector + Clone + 'static>(&self, series: prometheus::Result<C>) -> C {
         let series = series.expect("metric names and labels are valid constants");
         self.0.register(Box::new(series.clone())).expect("each metric is declared once");
         series
+    }
+}
+
+fn doubling(name: &str, help: &str, (first, count): (f64, u32)) -> HistogramOpts {
+    let bounds = (0..count).map(|doublings| first * f64::from(1 << doublings));
+    HistogramOpts::new(name, help).buckets(bounds.collect())
+}
+
+/// A share of a gauge, which is given back when this is dropped.
+#[derive(Debug)]
+pub struct Held(IntGauge, i64);
+
+impl Held {
+    pub fn new(gauge: &IntGauge, amount: i64) -> Self {
+        gauge.add(amount);
+        Self(gauge.clone(), amount)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.sub(self.1);
     }
 }

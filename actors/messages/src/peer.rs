@@ -30,4 +30,6 @@ pub struct ForwardCall {
     pub call: LeaderCall,
 }
 
-one_way!(ToPeer, LeaderCall, ForwardCall);
+one_way!(ToPeer);
+one_way!(LeaderCall => |call, visit| visit(call.envelope.trace));
+one_way!(ForwardCall => |forward, visit| visit(forward.call.envelope.trace));

@@ -1,45 +1,88 @@
-//! A request's place in a trace, as plain data that crosses threads and peers.
+//! A request's place in a trace, as plain data that crosses threads and peers, and its spans.
+//!
+//! Spans go to OpenTelemetry's global provider. An unsampled request builds none.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState};
-use tracing::Span;
-use tracing_opentelemetry::OpenTelemetrySpanExt;
+use opentelemetry::global::{BoxedSpan, BoxedTracer};
+use opentelemetry::trace::{
+    Link, Span as _, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt,
+    TraceFlags, TraceId, TraceState, Tracer,
+};
+use opentelemetry::{Context, KeyValue, Value};
+use prost::Message;
 
-/// The span that further work belongs under. An unsampled request has none, and builds no spans.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How many of a batch's other requests one span links to.
+const LINKS_MAX: usize = 16;
+
+static TRACER: LazyLock<BoxedTracer> = LazyLock::new(|| opentelemetry::global::tracer("quorate"));
+
+/// The span that further work belongs under. An unsampled request has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct TraceContext(Option<(TraceId, SpanId)>);
 
 impl TraceContext {
     pub const NONE: Self = Self(None);
 
-    /// The `tracing` target of every span that is meant for export.
-    pub const TARGET: &str = "quorate::trace";
-
-    pub fn of(span: &Span) -> Self {
-        if span.is_none() { Self::NONE } else { span.context().span().span_context().into() }
-    }
-
     pub fn is_sampled(self) -> bool {
         self.0.is_some()
     }
 
-    /// Starts a span under this context. It ends when it is dropped.
-    pub fn span(self, name: &'static str) -> Span {
-        if !self.is_sampled() {
-            return Span::none();
-        }
-        let span = tracing::info_span!(target: TraceContext::TARGET, parent: None, "step", otel.name = name);
-        self.adopt(&span);
-        span
+    pub fn trace_id(self) -> Option<TraceId> {
+        self.0.map(|(trace_id, _)| trace_id)
     }
 
-    /// Makes `span`, which has not started yet, a child of this context.
-    pub fn adopt(self, span: &Span) {
-        let Some((trace_id, span_id)) = self.0 else { return };
-        let parent =
-            SpanContext::new(trace_id, span_id, TraceFlags::SAMPLED, true, TraceState::NONE);
-        // This fails only when tracing is off, and then there is nothing to link.
-        let _ = span.set_parent(opentelemetry::Context::new().with_remote_span_context(parent));
+    /// Starts a span under this context.
+    pub fn span(self, name: &'static str) -> Span {
+        self.span_if_sampled(|| SpanBuilder::from_name(name))
+    }
+
+    /// Records a step that has just ended, having taken this long.
+    pub fn record(self, name: &'static str, took: Duration) {
+        self.span_if_sampled(|| SpanBuilder::from_name(name).with_start_time(ago(took)));
+    }
+
+    /// Starts the span of a request that is to be traced. Under [`Self::NONE`] it begins a trace.
+    pub fn serve(self, name: impl Into<Cow<'static, str>>) -> Span {
+        self.start(SpanBuilder::from_name(name).with_kind(SpanKind::Server))
+    }
+
+    /// Records one piece of work that was done for several requests, from `began` ago until `ended`
+    /// ago. Each gets a span, so that its trace is whole, which links to the others.
+    pub fn record_batch(
+        traces: &[Self],
+        name: &'static str,
+        (began, ended): (Duration, Duration),
+        attributes: &[(&'static str, i64)],
+    ) {
+        for trace in traces {
+            let others = traces.iter().filter(|other| *other != trace).take(LINKS_MAX);
+            let links = others.filter_map(|other| other.span_context()).map(Link::with_context);
+            let builder = SpanBuilder::from_name(name)
+                .with_start_time(ago(began))
+                .with_links(links.collect())
+                .with_attributes(attributes.iter().map(|(key, value)| KeyValue::new(*key, *value)));
+            if let Some(span) = &mut trace.span_if_sampled(|| builder).0 {
+                span.end_with_timestamp(ago(ended));
+            }
+        }
+    }
+
+    fn span_if_sampled(self, describe: impl FnOnce() -> SpanBuilder) -> Span {
+        if self.is_sampled() { self.start(describe()) } else { Span::default() }
+    }
+
+    fn start(self, builder: SpanBuilder) -> Span {
+        let parent = self.span_context().map(|span| Context::new().with_remote_span_context(span));
+        Span(Some(Box::new(TRACER.build_with_context(builder, &parent.unwrap_or_default()))))
+    }
+
+    fn span_context(self) -> Option<SpanContext> {
+        let (trace_id, span_id) = self.0?;
+        Some(SpanContext::new(trace_id, span_id, TraceFlags::SAMPLED, true, TraceState::NONE))
     }
 
     pub fn to_wire(self) -> Bytes {
@@ -53,11 +96,87 @@ impl TraceContext {
             Some((TraceId::from_bytes(*trace_id), SpanId::from_bytes(span_id.try_into().ok()?)))
         }))
     }
+
+    /// From an encoded `EntryHeader`, without decoding the rest of it.
+    pub fn of_entry(header: &[u8]) -> Self {
+        let envelope = TracedHeader::decode(header).ok().and_then(|header| header.envelope);
+        envelope.map_or(Self::NONE, |envelope| Self::from_wire(&envelope.trace))
+    }
+}
+
+#[derive(Message)]
+struct TracedHeader {
+    #[prost(message, optional, tag = "3")]
+    envelope: Option<TracedEnvelope>,
+}
+
+#[derive(Message)]
+struct TracedEnvelope {
+    #[prost(bytes = "vec", tag = "4")]
+    trace: Vec<u8>,
+}
+
+#[expect(clippy::disallowed_methods, reason = "a span's time decides nothing")]
+fn ago(duration: Duration) -> SystemTime {
+    SystemTime::now() - duration
 }
 
 impl From<&SpanContext> for TraceContext {
     fn from(context: &SpanContext) -> Self {
         let sampled = context.is_valid() && context.is_sampled();
         Self(sampled.then(|| (context.trace_id(), context.span_id())))
+    }
+}
+
+/// A step of a request. It ends when it is dropped.
+#[derive(Default)]
+pub struct Span(Option<Box<BoxedSpan>>);
+
+impl Span {
+    pub fn context(&self) -> TraceContext {
+        self.0.as_ref().map_or(TraceContext::NONE, |span| span.span_context().into())
+    }
+
+    /// Never give it a value, a password or a token.
+    pub fn set<V: Into<Value>>(&mut self, key: &'static str, value: impl FnOnce() -> V) {
+        if let Some(span) = &mut self.0 {
+            span.set_attribute(KeyValue::new(key, value()));
+        }
+    }
+
+    pub fn fail(&mut self, why: &'static str) {
+        if let Some(span) = &mut self.0 {
+            span.set_status(Status::error(why));
+        }
+    }
+
+    pub fn link(&mut self, to: TraceContext) {
+        if let (Some(span), Some(other)) = (&mut self.0, to.span_context()) {
+            span.add_link(other, Vec::new());
+        }
+    }
+}
+
+impl std::fmt::Debug for Span {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Span").field(&self.context()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_proto::quorate::EntryHeader;
+
+    use super::*;
+    use crate::{Envelope, Time};
+
+    #[test]
+    fn an_entrys_trace_is_found_without_its_header_being_decoded() {
+        for trace in [TraceContext::from_wire(&[7; 24]), TraceContext::NONE] {
+            let envelope = Envelope { trace, ..Envelope::internal(Time::default()) };
+            let envelope = Some(envelope.to_wire(Time::default()));
+            let header = EntryHeader { incarnation: 1, sequence: 2, envelope };
+            assert_eq!(TraceContext::of_entry(&header.encode_to_vec()), trace);
+        }
     }
 }

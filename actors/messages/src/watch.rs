@@ -8,7 +8,7 @@ use quorate_proto::etcdserverpb::{WatchResponse, watch_request::RequestUnion};
 use tokio::sync::mpsc;
 
 use crate::access::Access;
-use crate::{Envelope, Fault, Revision};
+use crate::{Envelope, Fault, Held, Revision, Span, TraceContext};
 
 /// How many bytes a stream may leave unread before its watchers fall back on their cursors.
 pub const STREAM_WINDOW_BYTES: usize = 256 << 10;
@@ -22,6 +22,8 @@ pub struct Change {
     pub current: KeyValue,
     /// The key as it was one revision earlier, unless it was absent or has been compacted.
     pub previous: Option<KeyValue>,
+    /// Set on the first change of a sampled write, and not when history is read.
+    pub trace: TraceContext,
 }
 
 /// From the store, in revision order.
@@ -32,6 +34,14 @@ pub enum Advanced {
     To(Revision),
     /// From here on, these permissions hold.
     Under(Arc<Access>),
+}
+
+impl Advanced {
+    /// The sampled writes, by revision.
+    pub fn traces(&self) -> impl Iterator<Item = (Revision, TraceContext)> {
+        let changes = if let Self::By(changes) = self { &changes[..] } else { &[] };
+        changes.iter().filter(|c| c.trace.is_sampled()).map(|c| (c.revision, c.trace))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +68,9 @@ pub enum StreamEvent {
 pub struct Delivery {
     pub responses: Vec<WatchResponse>,
     pub weight: usize,
+    /// Both end when the stream takes the responses.
+    pub spans: Vec<Span>,
+    pub pending: Option<Held>,
 }
 
 pub trait History: Send + Sync {
@@ -79,4 +92,7 @@ pub enum Replayed {
     Compacted(Revision),
 }
 
-one_way!(Advanced, StreamMessage);
+one_way!(Advanced => |advanced, visit| advanced.traces().for_each(|(_, trace)| visit(trace)));
+one_way!(StreamMessage => |message, visit| if let StreamEvent::Request(envelope, _) = &message.event {
+    visit(envelope.trace);
+});

@@ -40,7 +40,8 @@ impl Snapshot {
         !is_swept(&self.view.progress, self.compacted())
     }
 
-    pub(crate) fn sweep_step(&mut self, rows: usize) -> Result<(), Fault> {
+    /// Returns how many versions it removed.
+    pub(crate) fn sweep_step(&mut self, rows: usize) -> Result<usize, Fault> {
         let compacted = self.compacted();
         let mut resume_at = Position::start_of(compacted.next());
         let (mut doomed, mut bytes) = (Vec::new(), 0);
@@ -69,11 +70,12 @@ impl Snapshot {
             }
         }
 
+        let removed = doomed.iter().filter(|(table, _)| *table == Table::History).count();
         for (table, key) in doomed {
             self.set(table, key, None);
         }
         self.move_sweep_to(resume_at);
-        Ok(())
+        Ok(removed)
     }
 
     fn sweep_position(&self) -> Position {

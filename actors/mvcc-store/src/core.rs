@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use quorate_messages::apply::{
     APPLY_WINDOW_BYTES, Action, AwaitCompaction, Defragment, Outcome, Run, Step, StoreStatus,
@@ -11,9 +12,10 @@ use quorate_messages::consensus::{StoreProgress, Waiter};
 use quorate_messages::lease::{LeaseChange, LeaseChanges};
 use quorate_messages::snapshot::StagedSnapshot;
 use quorate_messages::watch::Advanced;
-use quorate_messages::{Error, Fault, LogIndex, Reply, Revision, Term};
+use quorate_messages::{
+    Error, Fault, LogIndex, Reply, Revision, Span, Stopwatch, Term, TraceContext,
+};
 use quorate_proto::quorate::{Cluster, Progress};
-use tracing::Span;
 
 use crate::compaction::is_swept;
 use crate::database::DatabaseFiles;
@@ -50,6 +52,20 @@ pub struct Effects {
     pub hash: Option<HashJob>,
     /// Call [`Core::sweep`] soon.
     pub sweep: bool,
+
+    /// These are only to be measured.
+    pub applied: Vec<Applied>,
+    /// How many versions a step of the sweep removed, and in what time.
+    pub swept: Option<(usize, Duration)>,
+    pub defragmenting: bool,
+}
+
+pub struct Applied {
+    pub name: &'static str,
+    pub succeeded: bool,
+    pub took: Duration,
+    pub changes: usize,
+    pub trace: TraceContext,
 }
 
 pub struct Core {
@@ -185,7 +201,8 @@ impl Core {
             && let Some(rows) = self.sweep_wanted.take()
             && store.needs_sweeping()
         {
-            store.sweep_step(rows)?;
+            let watch = Stopwatch::start();
+            effects.swept = Some((store.sweep_step(rows)?, watch.elapsed()));
         }
         while let Some(run) = self.queue.pop_front_if(|run| match run {
             Run::Steps(_) => has_room(&store),
@@ -213,16 +230,17 @@ impl Core {
         steps: Vec<Step>,
         effects: &mut Effects,
     ) -> Result<(), Fault> {
-        let mut changes = Vec::new();
-        for Step { index, term, weight, trace, action, limited_to, waiter } in steps {
+        let (mut changes, mut watch) = (Vec::new(), Stopwatch::start());
+        for Step { index, term, weight, name, trace, action, limited_to, waiter } in steps {
             assert_eq!(index, store.applied().next(), "entries are applied once each, in order");
-            let _span = trace.span("store.apply");
+            let mut span = trace.span("store.apply");
             let compacted = store.compacted();
             if let Action::Auth(_, access) = &action {
                 let earlier = Advanced::By(std::mem::take(&mut changes));
                 effects.watch.extend([earlier, Advanced::Under(access.clone())]);
             }
 
+            let earlier = changes.len();
             let writer =
                 Writer::new(store, &mut changes, &mut self.lease_changes, waiter.is_some());
             let result = match writer.apply(action, limited_to.as_deref()) {
@@ -237,6 +255,13 @@ impl Core {
             if store.compacted() != compacted && !std::mem::replace(&mut self.hashing, true) {
                 effects.hash = Some(HashJob { store: store.fork()?, compacted_before: compacted });
             }
+            if let Some(first) = changes.get_mut(earlier) {
+                first.trace = span.context();
+            }
+            span.set("log.index", || index.0 as i64);
+            span.set("store.revision", || store.revision().0);
+            let (succeeded, changes) = (result.is_ok(), changes.len() - earlier);
+            effects.applied.push(Applied { name, succeeded, took: watch.lap(), changes, trace });
             effects.answers.extend(waiter.map(|waiter| (waiter, result)));
         }
         if !changes.is_empty() {
@@ -318,6 +343,7 @@ impl Core {
         }
         effects.progress = std::mem::take(&mut self.progress_reports);
         effects.status = status(store);
+        effects.defragmenting = self.defragmentations.is_running();
         effects.sweep = store.needs_sweeping() && self.close.is_none();
     }
 }

@@ -10,9 +10,8 @@ use std::sync::Arc;
 
 use quorate_messages::apply::Defragment;
 use quorate_messages::snapshot::Install;
-use quorate_messages::{Error, Fault, Reply, Revision};
+use quorate_messages::{Error, Fault, Reply, Revision, Span};
 use quorate_proto::quorate::Progress;
-use tracing::Span;
 
 use crate::compaction::is_swept;
 use crate::database::{Database, DatabaseFiles, Mutation, Table, WriteError};
@@ -125,6 +124,10 @@ pub(crate) struct Defragmentations {
 impl Defragmentations {
     pub fn add(&mut self, Defragment { envelope, reply }: Defragment, compacted: Revision) {
         self.waiting.push((compacted, reply, envelope.trace.span("store.defragment")));
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.running.is_empty()
     }
 
     /// What the next flush, which brings the database to `progress`, is to do besides.

@@ -15,6 +15,7 @@ mod interchange;
 mod overlay;
 mod read;
 mod records;
+mod series;
 mod shell;
 mod transfer;
 mod view;

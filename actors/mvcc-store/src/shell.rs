@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use actix::prelude::*;
-use prometheus::IntGauge;
 use quorate_messages::apply::{AwaitCompaction, Defragment, Run, StoreStatus};
 use quorate_messages::consensus::{Close, StoreProgress};
 use quorate_messages::lease::LeaseChanges;
 use quorate_messages::watch::Advanced;
-use quorate_messages::{Fault, Halt, Lifeline, Metrics};
+use quorate_messages::{Fault, Halt, Inbox, Lifeline, Metrics, Stage, opens_letters};
 use tokio::sync::watch;
 
+use crate::series::Series;
 use crate::{Core, Effects, FlushJob, Flushed, HashJob};
 
 /// The log makes writes durable, so this only bounds how much of it a restart replays.
@@ -25,11 +25,11 @@ pub struct SweepPace {
 }
 
 pub struct Outputs {
-    pub watch_hub: Recipient<Advanced>,
-    pub lessor: Recipient<LeaseChanges>,
-    pub raft_node: Recipient<StoreProgress>,
-    pub flusher: Recipient<FlushJob>,
-    pub hasher: Recipient<HashJob>,
+    pub watch_hub: Inbox<Advanced>,
+    pub lessor: Inbox<LeaseChanges>,
+    pub raft_node: Inbox<StoreProgress>,
+    pub flusher: Inbox<FlushJob>,
+    pub hasher: Inbox<HashJob>,
     pub status: watch::Sender<StoreStatus>,
 }
 
@@ -39,17 +39,8 @@ pub struct MvccStore {
     pace: SweepPace,
     sweep_armed: bool,
     disk_full: bool,
-    gauges: Gauges,
+    series: Series,
     lifeline: Lifeline,
-}
-
-struct Gauges {
-    applied: IntGauge,
-    revision: IntGauge,
-    compacted: IntGauge,
-    keys: IntGauge,
-    file_bytes: IntGauge,
-    used_bytes: IntGauge,
 }
 
 impl MvccStore {
@@ -57,29 +48,17 @@ impl MvccStore {
         core: Core,
         outputs: Outputs,
         pace: SweepPace,
+        slow_apply: Duration,
         metrics: &Metrics,
         halt: &Halt,
     ) -> Self {
-        let gauges = Gauges {
-            applied: metrics.gauge("etcd_server_proposals_applied_total", "The applied index."),
-            revision: metrics.gauge("etcd_debugging_mvcc_current_revision", "The latest revision."),
-            compacted: metrics
-                .gauge("etcd_debugging_mvcc_compact_revision", "The last compaction's revision."),
-            keys: metrics.gauge("etcd_debugging_mvcc_keys_total", "Keys that have a value."),
-            file_bytes: metrics
-                .gauge("etcd_mvcc_db_total_size_in_bytes", "The size of the database file."),
-            used_bytes: metrics.gauge(
-                "etcd_mvcc_db_total_size_in_use_in_bytes",
-                "The part of the database file that holds data.",
-            ),
-        };
         Self {
             core,
             outputs,
             pace,
             sweep_armed: false,
             disk_full: false,
-            gauges,
+            series: Series::new(metrics, slow_apply),
             lifeline: halt.lifeline("MVCC store"),
         }
     }
@@ -92,15 +71,16 @@ impl MvccStore {
     }
 
     fn carry_out(&mut self, effects: Effects, ctx: &mut Context<Self>) {
+        self.series.measure(self.core.reader(), &effects);
         for advanced in effects.watch {
             self.outputs.watch_hub.do_send(advanced);
         }
         if let Some(changes) = effects.leases {
             self.outputs.lessor.do_send(changes);
         }
-        self.measure();
         self.outputs.status.send_replace(effects.status);
         for (waiter, result) in effects.answers {
+            waiter.envelope.timeline.enter(Stage::Reply);
             waiter.reply.send(result);
         }
         for progress in effects.progress {
@@ -163,17 +143,9 @@ impl MvccStore {
         self.advance(ctx);
         ctx.run_later(FLUSH_INTERVAL, Self::flush_now_and_then);
     }
-
-    fn measure(&self) {
-        let (progress, size) = (self.core.reader().progress(), self.core.reader().size());
-        self.gauges.applied.set(progress.applied_index as i64);
-        self.gauges.revision.set(progress.revision);
-        self.gauges.compacted.set(progress.compacted);
-        self.gauges.keys.set(progress.live_keys as i64);
-        self.gauges.file_bytes.set(size.file_bytes as i64);
-        self.gauges.used_bytes.set(size.used_bytes as i64);
-    }
 }
+
+opens_letters!(MvccStore: Run, AwaitCompaction, Defragment, Close);
 
 impl Actor for MvccStore {
     type Context = Context<Self>;

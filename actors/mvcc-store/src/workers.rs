@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use prometheus::Histogram;
-use quorate_messages::{Fault, Halt, Lifeline, Metrics, Revision};
+use quorate_messages::{Fault, Halt, Lifeline, Mail, Metrics, Revision, opens_letters};
 
 use crate::database::{Database, WriteError};
 use crate::defragment::{Rewrite, Rewriting};
@@ -19,6 +19,8 @@ pub struct FlushJob {
     pub(crate) changes: Overlay,
     pub(crate) rewrite: Option<Rewrite>,
 }
+
+impl Mail for FlushJob {}
 
 pub enum Flushed {
     /// With the outcome of the step of defragmentation, if the job had one.
@@ -53,6 +55,8 @@ pub struct HashJob {
     pub(crate) compacted_before: Revision,
 }
 
+impl Mail for HashJob {}
+
 impl HashJob {
     pub fn run(self) -> Result<KvHash, Fault> {
         let revision = self.store.compacted();
@@ -75,6 +79,8 @@ impl Flusher {
     }
 }
 
+opens_letters!(Flusher: FlushJob);
+
 impl Actor for Flusher {
     type Context = Context<Self>;
 }
@@ -96,6 +102,8 @@ impl Hasher {
         Self { _lifeline: halt.lifeline("hasher") }
     }
 }
+
+opens_letters!(Hasher: HashJob);
 
 impl Actor for Hasher {
     type Context = Context<Self>;

@@ -12,17 +12,19 @@ use quorate_messages::consensus::{
 use quorate_messages::lease::Leading;
 use quorate_messages::membership::Steering;
 use quorate_messages::peer::ToPeer;
-use quorate_messages::{Clock, Halt, Lifeline, LogIndex, MemberId, Metrics, one_way};
+use quorate_messages::{
+    Clock, Halt, Inbox, Lifeline, LogIndex, MemberId, Metrics, one_way, opens_letters,
+};
 use tokio::sync::watch;
 
 use crate::log::{LogRequest, Persisted};
 use crate::{Core, Effect};
 
 pub struct Outputs {
-    pub transport: Recipient<ToPeer>,
-    pub log_writer: Recipient<LogRequest>,
-    pub applier: Recipient<Committed>,
-    pub lessor: Recipient<Leading>,
+    pub transport: Inbox<ToPeer>,
+    pub log_writer: Inbox<LogRequest>,
+    pub applier: Inbox<Committed>,
+    pub lessor: Inbox<Leading>,
     pub status: watch::Sender<RaftStatus>,
 }
 
@@ -44,6 +46,7 @@ struct Series {
     committed: IntGauge,
     pending: IntGauge,
     trimmed: IntGauge,
+    late_heartbeats: IntCounter,
 }
 
 struct Advance;
@@ -68,6 +71,10 @@ impl RaftNode {
                 .gauge("etcd_server_proposals_pending", "Proposals that wait to be committed."),
             trimmed: metrics
                 .gauge("quorate_log_trimmed_index", "The last entry that has left the log."),
+            late_heartbeats: metrics.counter(
+                "etcd_server_heartbeat_send_failures_total",
+                "Heartbeats that left a whole interval late.",
+            ),
         };
         let (id, tick) = (core.config().id, core.config().tick);
         let lifeline = halt.lifeline("raft node");
@@ -83,7 +90,16 @@ impl RaftNode {
 
     /// An interval would make up for a stall with a burst of ticks, and so start an election.
     fn arm_tick(&mut self, ctx: &mut Context<Self>) {
-        ctx.run_later(self.tick, |node, ctx| {
+        let armed = self.clock.now();
+        ctx.run_later(self.tick, move |node, ctx| {
+            let took = node.clock.now() - armed;
+            if took > 2 * node.tick && node.core.status().leader == Some(node.id) {
+                node.series.late_heartbeats.inc();
+                tracing::warn!(
+                    ?took,
+                    "leader failed to send out heartbeat on time; is the CPU short?"
+                );
+            }
             node.core.tick(node.clock.now());
             node.advance_soon(ctx);
             node.arm_tick(ctx);
@@ -104,6 +120,8 @@ impl RaftNode {
         self.series.pending.set(self.core.proposals_pending() as i64);
     }
 }
+
+opens_letters!(RaftNode: Propose, ReadBarrier, PeerEvent, Persisted, StoreProgress, HandOver, Steering, Close);
 
 impl Actor for RaftNode {
     type Context = Context<Self>;

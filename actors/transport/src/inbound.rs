@@ -1,11 +1,11 @@
 //! Serves a connection that a peer has dialled.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use actix::Addr;
 use quorate_messages::consensus::PeerEvent;
 use quorate_messages::peer::LeaderCall;
-use quorate_messages::{Envelope, Error, LogIndex, MemberId, Reply, Term};
+use quorate_messages::{Envelope, Error, Inbox, LogIndex, MemberId, Reply, Term, Time};
 use quorate_proto::quorate::{
     Call, Hello, PeerBatch, Roster, Verdict, hello::Purpose, peer_message::Kind,
 };
@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use crate::handshake::Line;
 use crate::mesh::{Arrived, Shared};
-use crate::shell::{ForPeer, Transport};
+use crate::shell::ForPeer;
 use crate::wire::{self, WireError};
 use crate::{Connection, admission, calls, snapshot};
 
@@ -71,7 +71,10 @@ async fn take_messages(
         biased;
         _ = cluster.wait_for(|cluster| cluster.disowns(from.0, hello.birth)) => Ok(()),
         () = seat.withdrawn.cancelled() => Ok(()),
-        result = relay(shared, line, from, &seat.transport) => result,
+        result = relay(shared, line, from, &seat.transport) => result.inspect_err(|error| {
+            let failures = shared.series.receive_failures.with_label_values(&[from.to_string()]);
+            failures.inc_by((!matches!(error, WireError::Closed)).into());
+        }),
     }
 }
 
@@ -79,9 +82,9 @@ async fn relay(
     shared: &Shared,
     mut line: Line,
     from: MemberId,
-    transport: &Addr<Transport>,
+    transport: &Inbox<ForPeer>,
 ) -> Result<(), WireError> {
-    let received_bytes = shared.received_bytes.with_label_values(&[from.to_string()]);
+    let received_bytes = shared.series.received_bytes.with_label_values(&[from.to_string()]);
     let unhandled = Arc::new(Semaphore::new(UNHANDLED_BYTES_MAX));
     let call_slots = Arc::new(Semaphore::new(CALLS_IN_FLIGHT_MAX));
     loop {
@@ -92,6 +95,10 @@ async fn relay(
             match kind {
                 Kind::Call(call) => serve_call(shared, transport, &call_slots, call),
                 Kind::Answer(answer) => transport.do_send(ForPeer::Answered(answer)),
+                Kind::Ping(sent) => transport.do_send(ForPeer::Messages(vec![Kind::Pong(sent)])),
+                Kind::Pong(sent) => {
+                    transport.do_send(ForPeer::Echoed(Time(Duration::from_nanos(sent))))
+                }
                 for_raft => messages.push(for_raft),
             }
         }
@@ -103,7 +110,7 @@ async fn relay(
     }
 }
 
-fn serve_call(shared: &Shared, caller: &Addr<Transport>, slots: &Arc<Semaphore>, call: Call) {
+fn serve_call(shared: &Shared, caller: &Inbox<ForPeer>, slots: &Arc<Semaphore>, call: Call) {
     let (reply, result) = Reply::channel();
     let slot = slots.clone().try_acquire_owned();
     match (call.envelope, call.request.and_then(|request| request.kind)) {

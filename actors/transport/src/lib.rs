@@ -12,6 +12,7 @@ mod inbound;
 mod link;
 mod mesh;
 mod network;
+mod series;
 mod shell;
 mod snapshot;
 mod wire;

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::prelude::*;
-use prometheus::IntCounterVec;
 use quorate_messages::consensus::{PeerEvent, RaftStatus};
 use quorate_messages::peer::{ForwardCall, LeaderCall, ToPeer};
 use quorate_messages::snapshot::Snapshots;
-use quorate_messages::{Clock, Error, Halt, Lifeline, MemberId, Metrics, one_way};
+use quorate_messages::{
+    Clock, Error, Halt, Inbox, Lifeline, MemberId, Meters, Metrics, one_way, opens_letters,
+};
 use quorate_proto::quorate::Cluster;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::admission::Strangers;
+use crate::series::Series;
 use crate::shell::{ForPeer, Transport};
 use crate::{Connection, Credentials, Network, WireError, inbound};
 
@@ -38,8 +40,8 @@ pub struct Site {
 }
 
 pub struct Outputs {
-    pub raft_node: Recipient<PeerEvent>,
-    pub api: Recipient<LeaderCall>,
+    pub raft_node: Inbox<PeerEvent>,
+    pub api: Inbox<LeaderCall>,
 }
 
 /// A connection that a peer, or a stranger, has dialled.
@@ -69,12 +71,12 @@ pub(crate) struct Shared {
     /// These bound the disk and the memory that snapshots take.
     pub receiving_slot: Semaphore,
     pub providing_slots: Semaphore,
-    pub sent_bytes: IntCounterVec,
-    pub received_bytes: IntCounterVec,
+    pub series: Series,
+    pub meters: Meters,
 }
 
 pub(crate) struct Seat {
-    pub transport: Addr<Transport>,
+    pub transport: Inbox<ForPeer>,
     pub withdrawn: CancellationToken,
 }
 
@@ -96,10 +98,12 @@ impl Mesh {
     pub fn new(
         site: Site,
         address: Addr<Self>,
+        meters: &Meters,
         outputs: Outputs,
         metrics: &Metrics,
         halt: &Halt,
     ) -> Self {
+        let series = Series::new(metrics, site.credentials.member_id);
         let shared = Arc::new(Shared {
             site,
             mesh: address,
@@ -107,16 +111,8 @@ impl Mesh {
             halt: halt.clone(),
             receiving_slot: Semaphore::new(1),
             providing_slots: Semaphore::new(SNAPSHOTS_PROVIDED_MAX),
-            sent_bytes: metrics.counters(
-                "etcd_network_peer_sent_bytes_total",
-                "Bytes sent to each peer.",
-                &["To"],
-            ),
-            received_bytes: metrics.counters(
-                "etcd_network_peer_received_bytes_total",
-                "Bytes received from each peer.",
-                &["From"],
-            ),
+            series,
+            meters: meters.clone(),
         });
         let (peers, strangers) = Default::default();
         Self { shared, peers, strangers, lifeline: halt.lifeline("mesh") }
@@ -125,6 +121,7 @@ impl Mesh {
     fn peer(&mut self, id: MemberId, urls: &[String]) -> &mut Peer {
         self.peers.entry(id).or_insert_with(|| {
             let transport = Transport::new(id, urls.to_vec(), self.shared.clone()).start();
+            let transport = self.shared.meters.address(transport, "transport.mailbox").inbox();
             let seat = Arc::new(Seat { transport, withdrawn: CancellationToken::new() });
             Peer { seat, urls: urls.to_vec(), lingering: false }
         })
@@ -158,17 +155,15 @@ impl Mesh {
                 cluster.member(id.0).is_some() || (is_connected && !cluster.has_removed(id.0));
             std::mem::replace(&mut peer.lingering, !stays) && !stays
         };
-        for (id, peer) in self.peers.extract_if(.., is_gone) {
+        for (_, peer) in self.peers.extract_if(.., is_gone) {
             peer.seat.withdrawn.cancel();
             peer.seat.transport.do_send(ForPeer::Retire);
-            for series in [&self.shared.sent_bytes, &self.shared.received_bytes] {
-                // A peer that never connected has no series.
-                let _ = series.remove_label_values(&[id.to_string()]);
-            }
         }
         ctx.run_later(LINGER, Self::prune);
     }
 }
+
+opens_letters!(Mesh: ToPeer, ForwardCall, Accepted);
 
 impl Actor for Mesh {
     type Context = Context<Self>;

@@ -1,12 +1,13 @@
 //! Runs one peer's [`Link`] as an actor.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::prelude::*;
 use prometheus::IntCounter;
 use quorate_messages::consensus::PeerEvent;
 use quorate_messages::peer::LeaderCall;
-use quorate_messages::{Lifeline, MemberId, Term};
+use quorate_messages::{Lifeline, MemberId, Term, Time, one_way, opens_letters};
 use quorate_proto::quorate::{Answer, PeerBatch, peer_message::Kind};
 use tokio::io::{AsyncReadExt, WriteHalf};
 
@@ -16,19 +17,25 @@ use crate::mesh::{Dialled, Shared};
 use crate::wire::{self, WireError};
 use crate::{Connection, Link, LinkEffect, snapshot};
 
-#[derive(Message)]
-#[rtype(result = "()")]
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+
 pub enum ForPeer {
     Messages(Vec<Kind>),
     Snapshot(Term),
     Call(LeaderCall),
     Answered(Answer),
+    /// A ping that was sent at this time has come back.
+    Echoed(Time),
     /// The peer has dialled this member, so it is up. It says that it is at these URLs.
     Seen(Vec<String>),
     /// The member list has new URLs for the peer.
     Moved(Vec<String>),
     Retire,
 }
+
+one_way!(ForPeer => |message, visit| if let ForPeer::Call(call) = message {
+    visit(call.envelope.trace);
+});
 
 pub struct Transport {
     peer: MemberId,
@@ -66,7 +73,7 @@ impl Transport {
             watching: None,
             snapshot: None,
             last_failure: None,
-            sent_bytes: shared.sent_bytes.with_label_values(&[peer.to_string()]),
+            sent_bytes: shared.series.sent_bytes.with_label_values(&[peer.to_string()]),
             lifeline: shared.halt.lifeline("transport"),
             shared,
         }
@@ -98,6 +105,7 @@ impl Transport {
     fn connected(&mut self, connection: Box<dyn Connection>, ctx: &mut Context<Self>) {
         tracing::info!(peer = %self.peer, url = self.url(), "connected to a peer");
         self.last_failure = None;
+        self.shared.series.set_connected(self.peer, true);
         let (mut reader, writer) = tokio::io::split(connection);
         // The peer never writes here, so a read ends only with the connection. Without it the
         // next message, perhaps a vote, would be lost in finding that out.
@@ -139,7 +147,8 @@ impl Transport {
             ctx.cancel_future(future);
         }
         self.turn += 1;
-        self.shared.outputs.raft_node.do_send(PeerEvent::Unreachable(self.peer));
+        self.shared.series.set_connected(self.peer, false);
+        self.report_loss();
         ctx.run_later(self.link.failed(), |this, ctx| {
             this.link.retry();
             this.advance(ctx);
@@ -148,8 +157,21 @@ impl Transport {
 
     fn enqueue(&mut self, messages: Vec<Kind>) {
         if !self.link.enqueue(messages) {
-            self.shared.outputs.raft_node.do_send(PeerEvent::Unreachable(self.peer));
+            self.report_loss();
         }
+    }
+
+    fn report_loss(&self) {
+        self.shared.series.send_failures.with_label_values(&[self.peer.to_string()]).inc();
+        self.shared.outputs.raft_node.do_send(PeerEvent::Unreachable(self.peer));
+    }
+
+    fn ping(&mut self, ctx: &mut Context<Self>) {
+        if self.watching.is_some() {
+            self.enqueue(vec![Kind::Ping(self.shared.site.clock.now().0.as_nanos() as u64)]);
+        }
+        self.advance(ctx);
+        ctx.run_later(PING_INTERVAL, Self::ping);
     }
 
     /// Raft asks again only once it has stopped waiting for the last one.
@@ -162,11 +184,13 @@ impl Transport {
     }
 }
 
+opens_letters!(Transport: ForPeer);
+
 impl Actor for Transport {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.advance(ctx);
+        self.ping(ctx);
     }
 }
 
@@ -192,7 +216,15 @@ impl Handler<ForPeer> for Transport {
                 let former = std::mem::replace(&mut self.urls, urls);
                 (self.claimed_urls, self.turn) = (former, 0);
             }
-            ForPeer::Retire => return self.lifeline.retire(ctx),
+            ForPeer::Echoed(sent) => {
+                let seconds = &self.shared.series.round_trip_seconds;
+                let took = self.shared.site.clock.now() - sent;
+                seconds.with_label_values(&[self.peer.to_string()]).observe(took.as_secs_f64());
+            }
+            ForPeer::Retire => {
+                self.shared.series.forget(self.peer);
+                return self.lifeline.retire(ctx);
+            }
         }
         self.advance(ctx);
     }

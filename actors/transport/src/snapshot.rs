@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use quorate_messages::consensus::PeerEvent;
 use quorate_messages::snapshot::{SnapshotExport, SnapshotImport, StagedSnapshot};
-use quorate_messages::{Fault, LogIndex, MemberId, Term};
+use quorate_messages::{Fault, Held, LogIndex, MemberId, Term};
 use quorate_proto::quorate::{SnapshotPart, Verdict, hello::Purpose};
 use tokio::time::timeout;
 
@@ -43,7 +43,7 @@ pub async fn give(shared: &Shared, url: &str, to: MemberId, term: Term) {
         handshake::granted(verdict)?;
         Ok(bytes)
     };
-    report(shared, to, transfer.await);
+    send(shared, to, transfer).await;
 }
 
 pub async fn receive(
@@ -59,9 +59,15 @@ pub async fn receive(
     };
     line.pronounce(verdict).await?;
     let snapshots = shared.site.snapshots.clone();
-    let transfer =
-        async { read_parts(&mut line, off_thread(move || snapshots.import()).await?).await };
-    let refusal = match transfer.await {
+    let series = &shared.series;
+    let transfer = async {
+        let _arriving = Held::new(&series.snapshots_arriving, 1);
+        let _saving = series.snapshot_save_seconds.start_timer();
+        let import = read_parts(&mut line, off_thread(move || snapshots.import()).await?).await?;
+        let _syncing = series.snapshot_sync_seconds.start_timer();
+        Ok::<_, TransferError>(off_thread(move || import.finish()).await?)
+    };
+    let refusal = match series.snapshots_received.follow(from, transfer).await {
         Ok(snapshot) => {
             tracing::info!(peer = %from, index = snapshot.index.0, "received a snapshot");
             shared.outputs.raft_node.do_send(PeerEvent::SnapshotReceived { from, term, snapshot });
@@ -81,7 +87,8 @@ pub async fn fetch(
     import: Box<dyn SnapshotImport>,
 ) -> Result<StagedSnapshot, TransferError> {
     let hello = own.hello(from, Some(Purpose::FetchSnapshot(index.0)));
-    read_parts(&mut Line::dial(network, url, &hello).await?, import).await
+    let import = read_parts(&mut Line::dial(network, url, &hello).await?, import).await?;
+    Ok(off_thread(move || import.finish()).await?)
 }
 
 pub async fn provide(
@@ -105,7 +112,7 @@ pub async fn provide(
     };
     line.pronounce(verdict).await?;
     shared.outputs.raft_node.do_send(PeerEvent::SnapshotFetched { by: to, index: export.index() });
-    report(shared, to, write_parts(shared, &mut line, export).await);
+    send(shared, to, write_parts(shared, &mut line, export)).await;
     Ok(())
 }
 
@@ -114,7 +121,12 @@ fn export(shared: &Shared) -> Result<Box<dyn SnapshotExport>, Fault> {
     shared.site.snapshots.export().inspect_err(|fault| shared.halt.raise(fault.clone()))
 }
 
-fn report(shared: &Shared, to: MemberId, result: Result<usize, TransferError>) {
+async fn send(
+    shared: &Shared,
+    to: MemberId,
+    transfer: impl Future<Output = Result<usize, TransferError>>,
+) {
+    let result = shared.series.snapshots_sent.follow(to, transfer).await;
     match &result {
         Ok(bytes) => tracing::info!(peer = %to, bytes, "sent a snapshot"),
         Err(error) => tracing::warn!(peer = %to, %error, "could not send a snapshot"),
@@ -143,14 +155,14 @@ async fn write_parts(
 async fn read_parts(
     line: &mut Line,
     mut import: Box<dyn SnapshotImport>,
-) -> Result<StagedSnapshot, TransferError> {
+) -> Result<Box<dyn SnapshotImport>, TransferError> {
     loop {
         let next = timeout(STALL_TIMEOUT, line.read::<SnapshotPart>());
         let (part, _) = next.await.map_err(WireError::from)??;
         let last = part.last;
         import = off_thread(move || import.add_part(part).map(|()| import)).await?;
         if last {
-            return Ok(off_thread(move || import.finish()).await?);
+            return Ok(import);
         }
     }
 }

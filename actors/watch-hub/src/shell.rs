@@ -1,18 +1,20 @@
 //! Runs the [`Core`] as an actor.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use actix::prelude::*;
 use prometheus::{IntCounter, IntGauge};
 use quorate_messages::watch::{Advanced, Delivery, StreamEvent, StreamId, StreamMessage};
-use quorate_messages::{Halt, Lifeline, Metrics};
+use quorate_messages::{Halt, Held, Lifeline, Metrics, Revision, TraceContext, opens_letters};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::Core;
 
 /// Counting the watchers that are behind visits every stream, so it is done only this often.
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
+/// A write's trace shows its delivery to this many streams.
+const SPANS_PER_WRITE_MAX: usize = 16;
 
 pub struct WatchHub {
     core: Core,
@@ -28,6 +30,7 @@ struct Series {
     watchers: IntGauge,
     behind: IntGauge,
     events: IntCounter,
+    pending_events: IntGauge,
 }
 
 impl WatchHub {
@@ -38,6 +41,10 @@ impl WatchHub {
             behind: metrics
                 .gauge("etcd_debugging_mvcc_slow_watcher_total", "Watchers that are behind."),
             events: metrics.counter("etcd_debugging_mvcc_events_total", "Events sent."),
+            pending_events: metrics.gauge(
+                "etcd_debugging_mvcc_pending_events_total",
+                "Events that wait for their stream to take them.",
+            ),
         };
         let lifeline = halt.lifeline("watch hub");
         let streams = BTreeMap::new();
@@ -45,9 +52,30 @@ impl WatchHub {
     }
 
     fn deliver(&mut self, ctx: &mut Context<Self>) {
-        for (id, delivery) in self.core.deliveries() {
-            let events = delivery.responses.iter().map(|response| response.events.len() as u64);
-            self.series.events.inc_by(events.sum());
+        self.deliver_traced(Vec::new(), ctx);
+    }
+
+    fn deliver_traced(&mut self, writes: Vec<(Revision, TraceContext)>, ctx: &mut Context<Self>) {
+        let mut traced: BTreeMap<_, _> = writes
+            .into_iter()
+            .map(|(revision, trace)| (revision.0, (trace, 0..SPANS_PER_WRITE_MAX)))
+            .collect();
+        for (id, mut delivery) in self.core.deliveries() {
+            let events = || delivery.responses.iter().flat_map(|response| &response.events);
+            let count = events().count();
+            self.series.events.inc_by(count as u64);
+            delivery.pending = Some(Held::new(&self.series.pending_events, count as i64));
+            if !traced.is_empty() {
+                let revisions =
+                    events().filter_map(|event| Some(event.kv.as_ref()?.fields().mod_revision));
+                for revision in revisions.collect::<BTreeSet<_>>() {
+                    if let Some((trace, allowance)) = traced.get_mut(&revision) {
+                        delivery
+                            .spans
+                            .extend(allowance.next().map(|_| trace.span("watch.deliver")));
+                    }
+                }
+            }
             // If the stream has just ended, its `Closed` is on the way.
             let _ = self.streams.get(&id).map(|stream| stream.send(delivery));
         }
@@ -77,6 +105,8 @@ impl WatchHub {
     }
 }
 
+opens_letters!(WatchHub: Advanced, StreamMessage);
+
 impl Actor for WatchHub {
     type Context = Context<Self>;
 
@@ -90,8 +120,9 @@ impl Handler<Advanced> for WatchHub {
     type Result = ();
 
     fn handle(&mut self, advanced: Advanced, ctx: &mut Context<Self>) {
+        let traced = advanced.traces().collect();
         self.core.advanced(advanced);
-        self.deliver(ctx);
+        self.deliver_traced(traced, ctx);
     }
 }
 

@@ -95,6 +95,7 @@ impl Rig {
                 ..Default::default()
             };
             Change {
+                trace: Default::default(),
                 revision: Revision(mod_revision),
                 deleted: false,
                 current: fields.encode(),

@@ -2,14 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use prometheus::{IntCounter, IntCounterVec};
+use http::HeaderMap;
+use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec};
 use prost_reflect::{DescriptorPool, MethodDescriptor};
 use quorate_messages::Metrics;
 use tonic::Code;
 
 use super::policy::Need;
 use super::services::{DESCRIPTORS, Service};
+use super::tally::Flow;
+use crate::config::MetricsDetail;
 
 /// How a member is doing, and a backup of it, matter most while it cannot find its cluster.
 const SERVED_WHILE_JOINING: [&str; 3] =
@@ -26,7 +30,11 @@ const FINITE_STREAMS: [&str; 2] =
 /// These calls have one answer, but may wait for it for ever.
 const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
 
+const API_VERSIONS: [&str; 10] =
+    ["3.0", "3.1", "3.2", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8", "3.9"];
+
 pub struct Method {
+    pub path: Arc<str>,
     pub descriptor: MethodDescriptor,
     pub service: Service,
     pub need: Need,
@@ -34,16 +42,55 @@ pub struct Method {
     pub needs_voter: bool,
     pub is_open_ended: bool,
     pub queues: bool,
-    pub started: IntCounter,
+    pub received: Flow,
+    pub sent: Flow,
+    started: IntCounter,
     succeeded: IntCounter,
+    seconds: Option<Histogram>,
+    shared: Arc<Shared>,
+}
+
+/// The series whose labels are known only as a call goes on.
+struct Shared {
     handled: IntCounterVec,
+    by_version: IntCounterVec,
+    stream_failures: IntCounterVec,
 }
 
 /// By path. Only these methods are counted, so a client cannot invent label values.
-pub fn table(services: Vec<(&str, Service)>, metrics: &Metrics) -> HashMap<String, Arc<Method>> {
+pub fn table(
+    services: Vec<(&str, Service)>,
+    metrics: &Metrics,
+    detail: MetricsDetail,
+) -> HashMap<String, Arc<Method>> {
     let labels = ["grpc_service", "grpc_method", "grpc_type", "grpc_code"];
     let started = metrics.counters("grpc_server_started_total", "Calls begun.", &labels[..3]);
-    let handled = metrics.counters("grpc_server_handled_total", "Calls ended, by code.", &labels);
+    let received =
+        metrics.counters("grpc_server_msg_received_total", "Messages received.", &labels[..3]);
+    let sent = metrics.counters("grpc_server_msg_sent_total", "Messages sent.", &labels[..3]);
+    let received_bytes = metrics.counter(
+        "etcd_network_client_grpc_received_bytes_total",
+        "Bytes of messages from clients.",
+    );
+    let sent_bytes = metrics
+        .counter("etcd_network_client_grpc_sent_bytes_total", "Bytes of messages to clients.");
+    let seconds = (detail == MetricsDetail::Extensive).then(|| {
+        let options = HistogramOpts::new("grpc_server_handling_seconds", "How long calls took.");
+        metrics.register(HistogramVec::new(options, &labels[..3]))
+    });
+    let shared = Arc::new(Shared {
+        handled: metrics.counters("grpc_server_handled_total", "Calls ended, by code.", &labels),
+        by_version: metrics.counters(
+            "etcd_server_client_requests_total",
+            "Calls, by the client's version.",
+            &["type", "client_api_version"],
+        ),
+        stream_failures: metrics.counters(
+            "etcd_network_server_stream_failures_total",
+            "Streams that ended in an error.",
+            &["Type", "API"],
+        ),
+    });
     let mut pool = DescriptorPool::new();
     for set in DESCRIPTORS {
         pool.decode_file_descriptor_set(set).expect("the descriptors are valid");
@@ -54,7 +101,12 @@ pub fn table(services: Vec<(&str, Service)>, metrics: &Metrics) -> HashMap<Strin
         for descriptor in pool.get_service_by_name(name).expect("it has a descriptor").methods() {
             let path = format!("/{name}/{}", descriptor.name());
             let values = [name, descriptor.name(), kind(&descriptor), code_name(Code::Ok)];
+            let flow = |messages: &IntCounterVec, bytes: &IntCounter| Flow {
+                messages: messages.with_label_values(&values[..3]),
+                bytes: bytes.clone(),
+            };
             let method = Method {
+                path: path.as_str().into(),
                 service: service.clone(),
                 need: Need::of(name, descriptor.name()),
                 needs_cluster: !SERVED_WHILE_JOINING.iter().any(|start| path.starts_with(start)),
@@ -63,8 +115,11 @@ pub fn table(services: Vec<(&str, Service)>, metrics: &Metrics) -> HashMap<Strin
                     && !FINITE_STREAMS.contains(&&*path),
                 queues: QUEUEING.contains(&&*path),
                 started: started.with_label_values(&values[..3]),
-                succeeded: handled.with_label_values(&values),
-                handled: handled.clone(),
+                received: flow(&received, &received_bytes),
+                sent: flow(&sent, &sent_bytes),
+                succeeded: shared.handled.with_label_values(&values),
+                seconds: seconds.as_ref().map(|seconds| seconds.with_label_values(&values[..3])),
+                shared: shared.clone(),
                 descriptor,
             };
             table.insert(path, Arc::new(method));
@@ -74,13 +129,34 @@ pub fn table(services: Vec<(&str, Service)>, metrics: &Metrics) -> HashMap<Strin
 }
 
 impl Method {
-    pub fn count_ended(&self, code: Code) {
+    pub fn count_started(&self, headers: &HeaderMap) {
+        self.started.inc();
+        // Only versions that exist, so that a client cannot invent label values.
+        let version = headers.get("client-api-version").and_then(|value| value.to_str().ok());
+        let minor =
+            version.and_then(|text| text.strip_prefix("3.")?.split('.').next()?.parse().ok());
+        let version = minor.and_then(|minor: usize| API_VERSIONS.get(minor)).unwrap_or(&"unknown");
+        let kind = if self.descriptor.is_server_streaming() { "stream" } else { "unary" };
+        self.shared.by_version.with_label_values(&[kind, version]).inc();
+    }
+
+    pub fn count_ended(&self, code: Code, took: Duration) {
+        self.seconds.iter().for_each(|seconds| seconds.observe(took.as_secs_f64()));
         if code == Code::Ok {
             return self.succeeded.inc();
         }
         let (method, service) = (&self.descriptor, self.descriptor.parent_service());
         let values = [service.full_name(), method.name(), kind(method), code_name(code)];
-        self.handled.with_label_values(&values).inc();
+        self.shared.handled.with_label_values(&values).inc();
+        let api = match method.name() {
+            _ if code == Code::Cancelled => return,
+            "Watch" => "watch",
+            "LeaseKeepAlive" => "lease-keepalive",
+            _ => return,
+        };
+        let unreadable = matches!(code, Code::Internal | Code::ResourceExhausted | Code::Unknown);
+        let direction = if unreadable { "receive" } else { "send" };
+        self.shared.stream_failures.with_label_values(&[direction, api]).inc();
     }
 }
 
@@ -94,7 +170,7 @@ fn kind(method: &MethodDescriptor) -> &'static str {
 }
 
 /// As Go spells them, which is what dashboards select by.
-fn code_name(code: Code) -> &'static str {
+pub fn code_name(code: Code) -> &'static str {
     const NAMES: [&str; 17] = [
         "OK",
         "Canceled",

@@ -1,9 +1,10 @@
 //! The door that every gRPC call passes: here it gets its caller, its envelope and its span.
 
+mod call;
 mod methods;
-mod outcome;
 mod policy;
 mod services;
+mod tally;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,20 +13,20 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{self, Either};
 use http::{HeaderMap, Request, Response};
-use quorate_messages::{Caller, Envelope, Error, TraceContext};
+use quorate_messages::{Caller, Envelope, Error, Span, Stage, Timeline, TraceContext};
 use tonic::Status;
 use tonic::body::Body;
 
 use super::callers::Credentials;
 use super::{Member, Phase};
-use crate::telemetry::Sampling;
+use crate::telemetry::Parent;
+use call::Call;
 use methods::Method;
-use outcome::Call;
+use tally::{Received, Tally};
 
 pub struct Grpc {
     member: Arc<Member>,
     methods: HashMap<String, Arc<Method>>,
-    sampling: Sampling,
 }
 
 /// A request's envelope and message.
@@ -35,19 +36,38 @@ pub fn open<T>(request: tonic::Request<T>) -> Result<(Envelope, T), Status> {
     Ok((envelope, message))
 }
 
-/// As [`open`], for a stream of requests. A token may expire while it lasts.
-pub fn open_stream<T>(
-    mut request: tonic::Request<T>,
-) -> Result<(Credentials, Envelope, T), Status> {
-    let credentials = request.extensions_mut().remove();
-    let credentials = credentials.ok_or_else(|| Status::internal("a call has no credentials"))?;
-    open(request).map(|(envelope, stream)| (credentials, envelope, stream))
+/// As [`open`], for a stream of requests.
+pub fn open_stream<T>(mut request: tonic::Request<T>) -> Result<(Origin, Envelope, T), Status> {
+    let origin = request.extensions_mut().remove();
+    let origin = origin.ok_or_else(|| Status::internal("a stream has no origin"))?;
+    open(request).map(|(envelope, stream)| (origin, envelope, stream))
+}
+
+/// What each request on a stream is judged by.
+#[derive(Clone)]
+pub struct Origin {
+    credentials: Credentials,
+    parent: Parent,
+    stream: TraceContext,
+}
+
+impl Origin {
+    /// A token may expire while the stream lasts, so the caller is named afresh. The stream's own
+    /// span may not end for days, so the request's is linked to it and not put under it.
+    pub async fn next_request(&self, member: &Member, name: &str) -> (Envelope, Span) {
+        let mut span = member.sampling.begin(self.parent, name);
+        span.link(self.stream);
+        let (caller, trace) = (Caller::Anonymous, span.context());
+        let envelope = Envelope { caller, trace, ..member.own_envelope() };
+        (member.identify(&self.credentials, envelope).await, span)
+    }
 }
 
 impl Grpc {
     pub fn new(member: &Arc<Member>) -> Self {
-        let methods = methods::table(services::all(member), &member.links.metrics);
-        Self { member: member.clone(), methods, sampling: Sampling::new(&member.settings) }
+        let methods =
+            methods::table(services::all(member), &member.links.metrics, member.settings.metrics);
+        Self { member: member.clone(), methods }
     }
 
     /// Each method's path and descriptor.
@@ -60,28 +80,35 @@ impl Grpc {
         let Some(method) = self.methods.get(path) else {
             return Status::unimplemented(format!("unknown method {path}")).into_http();
         };
-        let call = Call::begin(method.clone(), self.sampling.sample(request.headers()));
+        let (parent, timeline) =
+            (self.member.sampling.parent(request.headers()), Timeline::start());
+        let span = self.member.sampling.begin(parent, &path[1..]);
+        let trace = span.context();
+        method.count_started(request.headers());
+        let call = Call::begin(method.clone(), span, timeline.clone(), self.member.recent.clone());
         let (now, own_timeout) =
             (self.member.links.clock.now(), self.member.settings.request_timeout());
         let client_timeout = client_timeout(request.headers()).filter(|given| *given < own_timeout);
         let deadline = now + client_timeout.unwrap_or(own_timeout);
-        let trace = TraceContext::of(call.span());
-        let envelope = Envelope { caller: Caller::Anonymous, trace, deadline };
+        let envelope = Envelope { caller: Caller::Anonymous, trace, deadline, timeline };
         let needs_leader = request.headers().get("hasleader").is_some_and(|value| value == "true");
 
         let credentials = Credentials::of(&request);
 
         let mut response = match self.admit(method, &credentials, envelope, needs_leader).await {
             Ok(envelope) => {
+                envelope.timeline.enter(Stage::Receive);
                 request.extensions_mut().insert(envelope);
                 if method.descriptor.is_client_streaming() {
-                    request.extensions_mut().insert(credentials);
+                    request.extensions_mut().insert(Origin { credentials, parent, stream: trace });
                 }
                 // As in Go, replies are compressed for the client that compresses its requests.
                 if !request.headers().contains_key("grpc-encoding") {
                     request.headers_mut().remove("grpc-accept-encoding");
                 }
-                let answer = (method.service)(request);
+                let counted =
+                    |body| Received { body, method: method.clone(), tally: Tally::default() };
+                let answer = (method.service)(request.map(|body| Body::new(counted(body))));
                 if method.queues {
                     let interruption = interruption(self.member.clone(), needs_leader).boxed();
                     match future::select(answer, interruption).await {
@@ -97,7 +124,7 @@ impl Grpc {
         // It must not look as if the cluster had failed when the client's own time ran out.
         if client_timeout.is_some()
             && self.member.links.clock.now() >= deadline
-            && outcome::is_unavailable(&response)
+            && call::is_unavailable(&response)
         {
             response = Status::from(Error::DeadlineExceeded).into_http();
         }
@@ -123,7 +150,9 @@ impl Grpc {
             let joined = Box::pin(self.member.reached(Phase::Serving).map(Ok));
             self.member.by_deadline(&envelope, joined).await.map_err(|_| Error::NoLeader)?;
         }
-        let span = envelope.trace.span("auth.check");
+        // An endless stream's span is exported when it ends, and until then this would be an orphan.
+        let is_endless = method.descriptor.is_client_streaming();
+        let span = (!is_endless).then(|| envelope.trace.span("auth.check"));
         let envelope = self.member.identify(credentials, envelope).await;
         self.member
             .authorize(&envelope, |access, caller| method.need.check(access, caller))

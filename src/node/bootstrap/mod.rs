@@ -120,7 +120,9 @@ fn open(
         )));
     }
     let point = LogPoint { index: applied.0, term: recovered.applied_term.0 };
-    let (mut log, mut recovered_log) = Log::open(Box::new(DiskFiles::new(&dir.wal)), point)?;
+    let segments = DiskFiles::new(&dir.wal);
+    let segments = if settings.unsafe_no_fsync { segments.without_syncs() } else { segments };
+    let (mut log, mut recovered_log) = Log::open(Box::new(segments), point)?;
     if settings.force_new_cluster {
         log.append(&recovered_log.secede(id, cluster, applied))?;
         tracing::warn!(

@@ -1,40 +1,11 @@
 //! The initial cluster from DNS: `_etcd-server-ssl._tcp.DOMAIN` and `_etcd-server._tcp.DOMAIN`.
 
-use hickory_resolver::TokioResolver;
-use hickory_resolver::proto::rr::RData;
-
 use super::places::same_socket;
 use crate::config::{InitialCluster, Settings, Url};
 
 /// The records carry no names, so the others are numbered until they announce their own.
 pub async fn look_up(domain: &str, settings: &Settings) -> Result<InitialCluster, String> {
-    let resolver = TokioResolver::builder_tokio().and_then(|builder| builder.build());
-    let resolver = resolver.map_err(|error| format!("--discovery-srv: no resolver: {error}"))?;
-    let suffix = settings.discovery_srv_name.as_ref().map_or(String::new(), |n| format!("-{n}"));
-    let (mut urls, mut failures) = (Vec::new(), Vec::new());
-    for (service, scheme) in [("etcd-server-ssl", "https"), ("etcd-server", "http")] {
-        let name = format!("_{service}{suffix}._tcp.{domain}");
-        match resolver.srv_lookup(name.as_str()).await {
-            Ok(found) => {
-                for record in found.answers() {
-                    let RData::SRV(srv) = &record.data else { continue };
-                    let host = srv.target.to_ascii();
-                    let url = format!("{scheme}://{}:{}", host.trim_end_matches('.'), srv.port);
-                    urls.push(Url::new(&url)?);
-                }
-            }
-            Err(error) if error.is_no_records_found() => failures.push(name),
-            Err(error) => failures.push(format!("{name} ({error})")),
-        }
-    }
-    if urls.is_empty() {
-        return Err(format!(
-            "--discovery-srv: there are no SRV records at {}",
-            failures.join(" or ")
-        ));
-    }
-    urls.sort();
-    urls.dedup();
+    let urls = crate::srv::urls("etcd-server", &settings.discovery_srv_name, domain).await?;
     name_members(urls, settings)
 }
 

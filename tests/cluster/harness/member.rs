@@ -18,6 +18,8 @@ pub fn peer_url(host: &str) -> String {
 
 pub struct Member {
     pub address: String,
+    /// Its whole environment.
+    pub variables: Vec<(&'static str, String)>,
     dir: TempDir,
     process: Option<Child>,
 }
@@ -32,7 +34,7 @@ impl Member {
              listen-peer-urls: {peer_url}\ninitial-advertise-peer-urls: {peer_url}\n{settings}"
         );
         fs::write(dir.path().join("config.yaml"), config).unwrap();
-        Self { address, dir, process: None }
+        Self { address, variables: Vec::new(), dir, process: None }
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -55,6 +57,7 @@ impl Member {
     pub fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
         command.args(["--config-file", "config.yaml"]).current_dir(&self.dir).env_clear();
+        command.envs(self.variables.clone());
         command
     }
 
@@ -118,7 +121,7 @@ impl Member {
         }
         assert_eq!(self.exited().await.code(), Some(1));
         let log = self.log();
-        let last = log.lines().rfind(|line| line.contains("ERROR")).unwrap();
+        let last = log.lines().rfind(|line| line.contains(r#""level":"error""#)).unwrap();
         assert!(words.iter().all(|words| last.contains(words)), "{last}");
     }
 

@@ -77,15 +77,19 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	res := result{row: r.name}
 	servers := []struct {
 		name, program string
+		experiment    experiment
 		rounds        *[]measurement
-	}{{"etcd", b.programs.Etcd, &res.etcd}, {"Quorate", b.programs.Quorate, &res.quorate}}
+	}{{"etcd", b.programs.Etcd, r.experiment, &res.etcd}, {"Quorate", b.programs.Quorate, r.experiment, &res.quorate}}
+	if r.against != nil {
+		servers[0].name, servers[0].program, servers[0].experiment = "baseline", b.programs.Quorate, r.against
+	}
 	if r.quorateOnly {
 		servers = servers[1:]
 	}
 
 	for round := range b.rounds {
 		for _, server := range servers {
-			m, err := b.measure(ctx, server.program, r.experiment)
+			m, err := b.measure(ctx, server.program, server.experiment)
 			if err != nil {
 				return res, fmt.Errorf("%s: %w", server.name, err)
 			}

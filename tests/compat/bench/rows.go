@@ -13,6 +13,8 @@ type row struct {
 	experiment experiment
 	// quorateOnly is for what etcd would take hours over.
 	quorateOnly bool
+	// against, if set, is run on Quorate in the place of etcd.
+	against experiment
 }
 
 // An experiment gets a fresh cluster for each round.
@@ -44,6 +46,7 @@ func (s sizes) rows() []row {
 			experiment: traffic{gets{serializable: true}, manyPermissions(permissions), 10, 100, scaled(50_000)},
 		}
 	}
+	busy := traffic{puts{}, unguarded{}, 100, 1000, scaled(50_000)}
 	return []row{
 		{name: "put, 1 client", experiment: traffic{puts{}, unguarded{}, 1, 1, scaled(1_500)}},
 		{name: "put, 1,000 clients", experiment: traffic{puts{}, unguarded{}, 100, 1000, scaled(20_000)}},
@@ -51,6 +54,7 @@ func (s sizes) rows() []row {
 		{name: "linearizable get, 1,000 clients", experiment: traffic{gets{}, unguarded{}, 100, 1000, scaled(35_000)}},
 		{name: "put with TLS and a token, 1 client", experiment: traffic{puts{}, tlsAndToken{}, 1, 1, scaled(1_500)}},
 		{name: "put with TLS and a token, 1,000 clients", experiment: traffic{puts{}, tlsAndToken{}, 100, 1000, scaled(20_000)}},
+		{name: "put with tracing at 1%, 1,000 clients (left: Quorate without)", experiment: traced{busy}, against: busy},
 		checked(fewPermissions),
 		checked(s.permissions),
 		// After each change, etcd refuses the next until its members have been in touch for seconds.

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use quorate_messages::watch::{Change, History, Replayed};
-use quorate_messages::{Fault, Revision};
+use quorate_messages::{Fault, Revision, TraceContext};
 use quorate_proto::KeyValue;
 
 use crate::records::Position;
@@ -37,7 +37,13 @@ impl History for Reader {
             if wanted(version.fields().key) {
                 let previous = snapshot.before(version.links.previous, revision)?;
                 let current = version.key_value();
-                changes.push(Change { revision, deleted: tombstone, current, previous });
+                changes.push(Change {
+                    revision,
+                    deleted: tombstone,
+                    current,
+                    previous,
+                    trace: TraceContext::NONE,
+                });
             }
 
             // An error is met in the next turn, before half a revision could be shown.

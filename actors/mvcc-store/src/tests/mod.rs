@@ -57,8 +57,16 @@ impl Rig {
         let envelope = Envelope::internal(Time::default());
         let waiter = Some(Waiter { envelope, reply: Reply::channel().0, permit: None });
         let (index, trace) = (self.store().applied().next(), TraceContext::NONE);
-        let step =
-            Step { index, term: Term(2), weight: 1, trace, action, limited_to: None, waiter };
+        let step = Step {
+            index,
+            term: Term(2),
+            weight: 1,
+            name: "",
+            trace,
+            action,
+            limited_to: None,
+            waiter,
+        };
         self.core.enqueue(Run::Steps(vec![step]));
         self.advance().answers.pop().unwrap().1
     }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 use quorate_messages::watch::Change;
-use quorate_messages::{Error, Fault, KeyRange, LeaseId};
+use quorate_messages::{Error, Fault, KeyRange, LeaseId, TraceContext};
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::{KeyValue, KeyValueFields};
 
@@ -144,6 +144,7 @@ impl Writer<'_> {
             deleted: tombstone,
             current,
             previous,
+            trace: TraceContext::NONE,
         });
         Ok(())
     }

@@ -23,7 +23,7 @@ impl Core {
                         Kind::Forward(batch) => self.receive_forward(from, batch),
                         Kind::Declined(declined) => self.proposals.declined(declined),
                         // The transport serves these itself.
-                        Kind::Call(_) | Kind::Answer(_) => {}
+                        Kind::Call(_) | Kind::Answer(_) | Kind::Ping(_) | Kind::Pong(_) => {}
                     }
                 }
             }

@@ -10,10 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use prost::Message as _;
 use quorate_messages::consensus::{Propose, Waiter};
-use quorate_messages::{Envelope, Error, Term, Time, TraceContext};
+use quorate_messages::{Envelope, Error, Span, Stage, Term, Time, TraceContext};
 use quorate_proto::quorate::{self as wire, Declined, EntryHeader, Forward, peer_message};
 use raft::eraftpb::{Entry, Message, MessageType};
-use tracing::Span;
 
 use super::{Core, MESSAGE_BYTES};
 
@@ -24,7 +23,9 @@ struct Proposal {
     submitted: Option<Submission>,
     /// When to stop waiting, and what to say then.
     give_up: (Time, Error),
-    _span: Span,
+    /// From leaving for the leader until the entry comes back from it.
+    forwarding: Span,
+    span: Span,
 }
 
 #[derive(Clone, Copy)]
@@ -66,12 +67,21 @@ impl Proposals {
     pub fn add(&mut self, Propose { command, only_in, waiter }: Propose, now: Time) {
         let (incarnation, sequence) = (self.incarnation, self.next_sequence);
         self.next_sequence += 1;
+        waiter.envelope.timeline.enter(Stage::Consensus);
         let span = waiter.envelope.trace.span("raft.replicate");
-        let envelope = Envelope { trace: TraceContext::of(&span), ..waiter.envelope.clone() };
+        let envelope = Envelope { trace: span.context(), ..waiter.envelope.clone() };
         let header = EntryHeader { incarnation, sequence, envelope: Some(envelope.to_wire(now)) };
         let entry = wire::Proposal { header: header.encode_to_vec().into(), data: command };
         let give_up = (envelope.deadline, Error::Timeout);
-        let proposal = Proposal { entry, only_in, waiter, submitted: None, give_up, _span: span };
+        let proposal = Proposal {
+            entry,
+            only_in,
+            waiter,
+            submitted: None,
+            give_up,
+            forwarding: Span::default(),
+            span,
+        };
         self.by_sequence.insert(sequence, proposal);
         self.unsubmitted.insert(sequence);
     }
@@ -103,12 +113,24 @@ impl Proposals {
             self.fail(|s| superseded(s) && !s.traceable, Error::TimeoutLeaderFailed);
             self.take_back(superseded);
         }
+        let waiter = self.by_sequence.remove(&self.own_sequence(header)?)?.waiter;
+        waiter.envelope.timeline.enter(Stage::Apply);
+        Some(waiter)
+    }
+
+    /// A sampled entry has reached this member's log.
+    pub fn appended(&mut self, header: &Bytes) {
+        if let Some(own) = self.own_sequence(header).and_then(|n| self.by_sequence.get_mut(&n)) {
+            own.forwarding = Span::default();
+        }
+    }
+
+    fn own_sequence(&self, header: &Bytes) -> Option<u64> {
         if self.by_sequence.is_empty() || header.is_empty() {
             return None;
         }
         let header = EntryHeader::decode(header.clone()).ok()?;
-        let ours = header.incarnation == self.incarnation;
-        ours.then(|| self.by_sequence.remove(&header.sequence))?.map(|proposal| proposal.waiter)
+        (header.incarnation == self.incarnation).then_some(header.sequence)
     }
 
     pub fn declined(&mut self, declined: Declined) {
@@ -173,6 +195,9 @@ impl Proposals {
         {
             if proposal.only_in.is_none_or(|only| leading && only == term) {
                 proposal.submitted = Some(Submission { term, batch, traceable: true });
+                if !leading {
+                    proposal.forwarding = proposal.span.context().span("peer.forward");
+                }
                 bytes += proposal.entry.data.len() + proposal.entry.header.len();
                 proposals.push(proposal.entry.clone());
             } else if let Some(stale) = self.by_sequence.remove(&sequence) {
@@ -205,6 +230,9 @@ impl Core {
         if self.raw.raft.lead_transferee.is_some() {
             return Err(Declined { incarnation, number, overloaded: false });
         }
+        let traces = proposals.iter().map(|proposal| TraceContext::of_entry(&proposal.header));
+        let _spans: Vec<_> =
+            traces.filter(|t| t.is_sampled()).map(|t| t.span("raft.append")).collect();
         let entry = |p: wire::Proposal| Entry { context: p.header, data: p.data, ..Entry::new() };
         let message = Message {
             msg_type: MessageType::MsgPropose,

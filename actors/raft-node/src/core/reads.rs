@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 
 use quorate_messages::consensus::{Confirmed, ReadBarrier};
-use quorate_messages::{Error, LogIndex, MemberId, Term, Time};
+use quorate_messages::{Error, LogIndex, MemberId, Span, Stage, Term, Time};
 use raft::ReadState;
-use tracing::Span;
 
 use super::Core;
 
@@ -36,6 +35,7 @@ impl Reads {
     }
 
     pub fn add(&mut self, barrier: ReadBarrier) {
+        barrier.envelope.timeline.enter(Stage::Consensus);
         let span = barrier.envelope.trace.span("raft.read_barrier");
         self.waiting.push_back(Read { barrier, first_attempt: self.last_attempt + 1, _span: span });
     }

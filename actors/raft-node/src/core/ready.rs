@@ -1,12 +1,11 @@
 //! Turns raft's `Ready` into log writes, peer messages and entries for the applier.
 
-use prost::Message as _;
 use protobuf::Message as _;
 use quorate_messages::apply::{Committed, CommittedEntry};
 use quorate_messages::peer::ToPeer;
 use quorate_messages::{LogIndex, MemberId, Term, Time, TraceContext};
 use quorate_proto::quorate::log_record::Kind;
-use quorate_proto::quorate::{EntryHeader, LogPoint, LogRecord, VoteState, peer_message};
+use quorate_proto::quorate::{LogPoint, LogRecord, VoteState, peer_message};
 use raft::Ready;
 use raft::eraftpb::{Entry, EntryType, Message, MessageType};
 
@@ -95,7 +94,15 @@ impl Core {
         point
     }
 
-    fn log_write(&self, ready: &Ready, snapshot: Option<LogPoint>) -> LogWrite {
+    fn log_write(&mut self, ready: &Ready, snapshot: Option<LogPoint>) -> LogWrite {
+        let mut traces = Vec::new();
+        for entry in ready.entries() {
+            let trace = TraceContext::of_entry(&entry.context);
+            if trace.is_sampled() {
+                self.proposals.appended(&entry.context);
+                traces.push(trace);
+            }
+        }
         let raft = &self.raw.raft;
         let state = VoteState { term: raft.term, vote: raft.vote, commit: raft.raft_log.committed };
         let kinds = (snapshot.map(Kind::Reset).into_iter())
@@ -104,7 +111,7 @@ impl Core {
         LogWrite {
             number: ready.number(),
             records: kinds.map(|kind| LogRecord { kind: Some(kind) }).collect(),
-            traces: ready.entries().iter().filter_map(sampled_trace).collect(),
+            traces,
         }
     }
 
@@ -117,7 +124,8 @@ impl Core {
         let waiter = self.proposals.committed(term, &entry.context);
         let command =
             if is_conf_change(&entry) { self.reconfigure(&entry, now) } else { entry.data };
-        self.backlog.push(CommittedEntry { index, term, header: entry.context, command, waiter });
+        let (trace, header) = (TraceContext::of_entry(&entry.context), entry.context);
+        self.backlog.push(CommittedEntry { index, term, header, command, trace, waiter });
     }
 
     fn send_raft(&mut self, message: Message) {
@@ -133,9 +141,4 @@ impl Core {
 
 fn is_conf_change(entry: &Entry) -> bool {
     entry.entry_type == EntryType::EntryConfChange
-}
-
-fn sampled_trace(entry: &Entry) -> Option<TraceContext> {
-    let envelope = EntryHeader::decode(entry.context.clone()).ok()?.envelope?;
-    Some(TraceContext::from_wire(&envelope.trace)).filter(|trace| trace.is_sampled())
 }

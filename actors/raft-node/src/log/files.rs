@@ -34,11 +34,17 @@ pub trait LogFiles: Send {
 pub struct DiskFiles {
     dir: PathBuf,
     open: Option<(u64, File)>,
+    syncs: bool,
 }
 
 impl DiskFiles {
     pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), open: None }
+        Self { dir: dir.to_owned(), open: None, syncs: true }
+    }
+
+    /// For `--unsafe-no-fsync`: a power loss then takes acknowledged writes with it.
+    pub fn without_syncs(self) -> Self {
+        Self { syncs: false, ..self }
     }
 
     fn path(&self, segment: u64) -> PathBuf {
@@ -101,7 +107,7 @@ impl LogFiles for DiskFiles {
     }
 
     fn sync(&mut self, segment: u64) -> io::Result<()> {
-        self.file(segment)?.sync_data()
+        if self.syncs { self.file(segment)?.sync_data() } else { Ok(()) }
     }
 
     fn name(&self, segment: u64) -> String {

@@ -13,8 +13,9 @@ mod tests;
 
 use std::collections::VecDeque;
 use std::io;
+use std::time::Duration;
 
-use quorate_messages::{Fault, LogIndex};
+use quorate_messages::{Fault, LogIndex, Stopwatch};
 use quorate_proto::quorate::{LogBatch, log_record::Kind};
 
 pub use files::{DiskFiles, LogFiles};
@@ -53,6 +54,14 @@ struct Segment {
     highest_index: LogIndex,
 }
 
+/// What one frame took.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub bytes: u64,
+    pub write: Duration,
+    pub sync: Duration,
+}
+
 pub struct Log {
     files: Box<dyn LogFiles>,
     closed: VecDeque<Segment>,
@@ -65,7 +74,8 @@ pub struct Log {
 
 impl Log {
     /// Returns once the batch is durable.
-    pub fn append(&mut self, batch: &LogBatch) -> Result<(), LogError> {
+    pub fn append(&mut self, batch: &LogBatch) -> Result<Cost, LogError> {
+        let mut watch = Stopwatch::start();
         if self.offset >= SEGMENT_BYTES {
             self.start_segment()?;
         }
@@ -80,13 +90,15 @@ impl Log {
 
         let written = self.files.write(number, self.offset, &self.buffer);
         written.map_err(|source| write_error(&*self.files, number, source))?;
+        let write = watch.lap();
         self.files.sync(number).map_err(|source| io_error(&*self.files, number, source))?;
+        let cost = Cost { bytes: end - self.offset, write, sync: watch.lap() };
         self.length = self.length.max(self.offset + self.buffer.len() as u64);
         self.offset = end;
         self.buffer.clear();
         self.buffer.shrink_to(4 * RUNWAY_BYTES);
         self.account(batch);
-        Ok(())
+        Ok(cost)
     }
 
     fn account(&mut self, batch: &LogBatch) {

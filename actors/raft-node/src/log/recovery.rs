@@ -95,7 +95,7 @@ impl Log {
 
     fn append_records(&mut self, kinds: impl IntoIterator<Item = Kind>) -> Result<(), LogError> {
         let records = kinds.into_iter().map(|kind| LogRecord { kind: Some(kind) }).collect();
-        self.append(&LogBatch { records })
+        self.append(&LogBatch { records }).map(drop)
     }
 
     fn read_segment(&mut self, replay: &mut Replay, last: bool) -> Result<(), LogError> {

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use actix::prelude::*;
-use prometheus::Histogram;
-use quorate_messages::{Halt, Lifeline, LogIndex, Metrics, TraceContext, one_way};
-use quorate_proto::quorate::{LogBatch, LogRecord};
+use prometheus::{Histogram, IntGauge};
+use quorate_messages::{
+    Halt, Inbox, Lifeline, LogIndex, Metrics, Stopwatch, TraceContext, one_way, opens_letters,
+};
+use quorate_proto::quorate::{LogBatch, LogRecord, log_record::Kind};
 
-use super::{Log, LogError};
+use super::{Cost, Log, LogError};
 
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
+const SLOW_SYNC: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct LogWrite {
@@ -33,23 +36,28 @@ pub struct Persisted(pub u64);
 
 struct Commit;
 
-one_way!(LogRequest, Persisted, Commit);
+one_way!(Persisted, Commit);
+one_way!(LogRequest => |request, visit| if let LogRequest::Write(write) = request {
+    write.traces.iter().copied().for_each(visit);
+});
 
 pub struct LogWriter {
     log: Log,
     pending: Option<LogWrite>,
     /// An earlier group is still waiting for room.
     disk_full: bool,
-    raft_node: Recipient<Persisted>,
+    raft_node: Inbox<Persisted>,
     sync_seconds: Histogram,
+    write_seconds: Histogram,
+    written_bytes: IntGauge,
     lifeline: Lifeline,
 }
 
 impl LogWriter {
-    pub fn new(log: Log, raft_node: Recipient<Persisted>, metrics: &Metrics, halt: &Halt) -> Self {
+    pub fn new(log: Log, raft_node: Inbox<Persisted>, metrics: &Metrics, halt: &Halt) -> Self {
         let sync_seconds = metrics.disk_seconds(
             "etcd_disk_wal_fsync_duration_seconds",
-            "How long each group commit took to write and sync.",
+            "How long each group commit took to sync.",
         );
         Self {
             log,
@@ -57,10 +65,18 @@ impl LogWriter {
             disk_full: false,
             raft_node,
             sync_seconds,
+            write_seconds: metrics.disk_seconds(
+                "etcd_disk_wal_write_duration_seconds",
+                "How long each group commit took to write.",
+            ),
+            written_bytes: metrics
+                .gauge("etcd_disk_wal_write_bytes_total", "Bytes written to the log."),
             lifeline: halt.lifeline("log writer"),
         }
     }
 }
+
+opens_letters!(LogWriter: LogRequest);
 
 impl Actor for LogWriter {
     type Context = Context<Self>;
@@ -103,6 +119,28 @@ impl Handler<Commit> for LogWriter {
 }
 
 impl LogWriter {
+    fn measure(&self, batch: &LogBatch, traces: &[TraceContext], cost: Cost, ended: Stopwatch) {
+        let Cost { bytes, write, sync } = cost;
+        self.written_bytes.add(bytes as i64);
+        self.write_seconds.observe(write.as_secs_f64());
+        self.sync_seconds.observe(sync.as_secs_f64());
+        if sync > SLOW_SYNC {
+            tracing::warn!(took = ?sync, bytes, "slow fdatasync");
+        }
+        if !traces.is_empty() {
+            let entries = batch.records.iter().filter(|r| matches!(r.kind, Some(Kind::Entry(_))));
+            let size = [("batch.entries", entries.count() as i64), ("batch.bytes", bytes as i64)];
+            let ago = ended.elapsed();
+            TraceContext::record_batch(
+                traces,
+                "log.write",
+                (ago + sync + write, ago + sync),
+                &size,
+            );
+            TraceContext::record_batch(traces, "log.sync", (ago + sync, ago), &size);
+        }
+    }
+
     fn commit(
         &mut self,
         number: u64,
@@ -110,12 +148,11 @@ impl LogWriter {
         traces: Vec<TraceContext>,
         ctx: &mut Context<Self>,
     ) {
-        let spans: Vec<_> = traces.iter().map(|trace| trace.span("log.sync")).collect();
-        let result = self.sync_seconds.observe_closure_duration(|| self.log.append(&batch));
-        drop(spans);
-        match result {
-            Ok(()) => {
+        match self.log.append(&batch) {
+            Ok(cost) => {
+                let ended = Stopwatch::start();
                 self.raft_node.do_send(Persisted(number));
+                self.measure(&batch, &traces, cost, ended);
                 if std::mem::take(&mut self.disk_full) {
                     tracing::info!("the log's disk has room again");
                     ctx.notify(Commit);
@@ -127,7 +164,7 @@ impl LogWriter {
                     tracing::error!("{full}; waiting for room");
                 }
                 ctx.run_later(FULL_DISK_PAUSE, move |writer, ctx| {
-                    writer.commit(number, batch, Vec::new(), ctx)
+                    writer.commit(number, batch, traces, ctx)
                 });
             }
             // After a failed sync the kernel may have dropped the pages, so a retry proves nothing.

@@ -9,46 +9,37 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, Response};
 use http_body::Frame;
-use quorate_messages::{Error, TraceContext};
+use quorate_messages::{Error, Span, Stage, Timeline};
 use tonic::body::Body;
 use tonic::{Code, Status};
-use tracing::Span;
-use tracing::field::Empty;
 
-use super::methods::Method;
+use super::methods::{Method, code_name};
+use super::tally::Tally;
+use crate::api::recent::{Ended, RecentCalls};
 
 /// Counts the call and ends its span when it is dropped.
 pub struct Call {
     method: Arc<Method>,
+    /// From the service's answer until its last byte is with the connection.
+    replying: Span,
     span: Span,
+    timeline: Timeline,
+    recent: Arc<RecentCalls>,
     /// A call that is dropped before it has a status was given up by its client.
     code: Code,
 }
 
 impl Call {
-    pub fn begin(method: Arc<Method>, parent: Option<TraceContext>) -> Self {
-        method.started.inc();
-        let span = parent.map_or_else(Span::none, |parent| {
-            let (service, name) = (method.descriptor.parent_service(), method.descriptor.name());
-            let span = tracing::info_span!(
-                target: TraceContext::TARGET,
-                parent: None,
-                "rpc",
-                otel.name = format!("{}/{name}", service.full_name()),
-                otel.kind = "server",
-                rpc.system = "grpc",
-                rpc.service = service.full_name(),
-                rpc.method = name,
-                rpc.grpc.status_code = Empty,
-            );
-            parent.adopt(&span);
-            span
-        });
-        Self { method, span, code: Code::Cancelled }
-    }
-
-    pub fn span(&self) -> &Span {
-        &self.span
+    pub fn begin(
+        method: Arc<Method>,
+        mut span: Span,
+        timeline: Timeline,
+        recent: Arc<RecentCalls>,
+    ) -> Self {
+        span.set("rpc.system", || "grpc");
+        span.set("rpc.service", || method.descriptor.parent_service().full_name().to_owned());
+        span.set("rpc.method", || method.descriptor.name().to_owned());
+        Self { method, replying: Span::default(), span, timeline, recent, code: Code::Cancelled }
     }
 
     pub fn follow(
@@ -59,7 +50,13 @@ impl Call {
         if self.note_status(response.headers_mut()) {
             return response;
         }
-        response.map(|body| Body::new(Followed { call: self, body: Some(body), interruption }))
+        self.timeline.enter(Stage::Reply);
+        if interruption.is_none() {
+            self.replying = self.span.context().span("rpc.reply");
+        }
+        let tally = Tally::default();
+        response
+            .map(|body| Body::new(Followed { call: self, body: Some(body), tally, interruption }))
     }
 
     /// False if the headers hold no status.
@@ -78,8 +75,26 @@ impl Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        self.method.count_ended(self.code);
-        self.span.record("rpc.grpc.status_code", self.code as i64);
+        let (method, code, spent) = (&self.method, self.code, self.timeline.so_far());
+        method.count_ended(code, spent.total());
+        self.span.set("rpc.grpc.status_code", || code as i64);
+        // By OpenTelemetry's conventions, the other codes are the client's doing.
+        if let Code::Unknown
+        | Code::DeadlineExceeded
+        | Code::Unimplemented
+        | Code::Internal
+        | Code::Unavailable
+        | Code::DataLoss = code
+        {
+            self.span.fail(code_name(code));
+        }
+        self.recent.add(Ended {
+            method: method.path.clone(),
+            code: code_name(code),
+            spent,
+            trace: self.span.context(),
+            may_linger: method.queues || method.descriptor.is_server_streaming(),
+        });
     }
 }
 
@@ -106,6 +121,7 @@ struct Followed {
     call: Call,
     /// `None` once the trailers are out.
     body: Option<Body>,
+    tally: Tally,
     interruption: Option<BoxFuture<'static, Error>>,
 }
 
@@ -117,7 +133,7 @@ impl http_body::Body for Followed {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { call, body, interruption } = &mut *self;
+        let Self { call, body, tally, interruption } = &mut *self;
         let Some(source) = body else { return Poll::Ready(None) };
         // tonic puts only whole messages into a frame, so a stream can end between any two.
         let mut frame = match Pin::new(source).poll_frame(cx) {
@@ -130,6 +146,7 @@ impl http_body::Body for Followed {
                 Frame::trailers(trailers)
             }
         };
+        tally.count(&frame, &call.method.sent);
         if let Some(trailers) = frame.trailers_mut() {
             call.note_status(trailers);
             *body = None;

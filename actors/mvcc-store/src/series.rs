@@ -1,0 +1,163 @@
+//! The store's metrics, and its warning about slow entries.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use prometheus::{Histogram, HistogramVec, IntCounter, IntGauge};
+use quorate_messages::watch::Advanced;
+use quorate_messages::{Metrics, Stopwatch};
+
+use crate::core::Applied;
+use crate::{Effects, Reader};
+
+pub struct Series {
+    applied: IntGauge,
+    revision: IntGauge,
+    compacted: IntGauge,
+    keys: IntGauge,
+    file_bytes: IntGauge,
+    used_bytes: IntGauge,
+
+    puts: IntCounter,
+    deletes: IntCounter,
+    txns: IntCounter,
+    put_bytes: IntGauge,
+    apply_seconds: HistogramVec,
+    /// Looking labels up would cost more than the measurement.
+    apply_seconds_by_kind: BTreeMap<(&'static str, bool), Histogram>,
+    slow_applies: IntCounter,
+    slow_after: Duration,
+
+    swept_rows: IntCounter,
+    sweep_step_ms: Histogram,
+    sweep_ms: Histogram,
+    last_sweep: IntGauge,
+    sweeping: Option<Stopwatch>,
+    defragment_seconds: Histogram,
+    defragmentations: IntGauge,
+    defragmenting: Option<Stopwatch>,
+}
+
+impl Series {
+    pub fn new(m: &Metrics, slow_after: Duration) -> Self {
+        Self {
+            applied: m.gauge("etcd_server_proposals_applied_total", "The applied index."),
+            revision: m.gauge("etcd_debugging_mvcc_current_revision", "The latest revision."),
+            compacted: m
+                .gauge("etcd_debugging_mvcc_compact_revision", "The last compaction's revision."),
+            keys: m.gauge("etcd_debugging_mvcc_keys_total", "Keys that have a value."),
+            file_bytes: m
+                .gauge("etcd_mvcc_db_total_size_in_bytes", "The size of the database file."),
+            used_bytes: m.gauge(
+                "etcd_mvcc_db_total_size_in_use_in_bytes",
+                "The part of the database file that holds data.",
+            ),
+            puts: m.counter("etcd_mvcc_put_total", "Keys put."),
+            deletes: m.counter("etcd_mvcc_delete_total", "Keys deleted."),
+            txns: m.counter("etcd_mvcc_txn_total", "Transactions that went through the log."),
+            put_bytes: m.gauge(
+                "etcd_debugging_mvcc_total_put_size_in_bytes",
+                "Bytes of keys and values put.",
+            ),
+            apply_seconds: m.histograms(
+                "etcd_server_apply_duration_seconds",
+                "How long each entry took to apply.",
+                (0.0001, 20),
+                &["version", "op", "success"],
+            ),
+            apply_seconds_by_kind: BTreeMap::new(),
+            slow_applies: m.counter(
+                "etcd_server_slow_apply_total",
+                "Entries that took longer than --warning-apply-duration.",
+            ),
+            slow_after,
+            swept_rows: m.counter(
+                "etcd_debugging_mvcc_db_compaction_keys_total",
+                "Versions that compaction removed.",
+            ),
+            sweep_step_ms: m.histogram(
+                "etcd_debugging_mvcc_db_compaction_pause_duration_milliseconds",
+                "How long each step of compaction held writes up.",
+                (1.0, 13),
+            ),
+            sweep_ms: m.histogram(
+                "etcd_debugging_mvcc_db_compaction_total_duration_milliseconds",
+                "How long each compaction took.",
+                (100.0, 14),
+            ),
+            last_sweep: m.gauge(
+                "etcd_debugging_mvcc_db_compaction_last",
+                "When the last compaction ended, in Unix time.",
+            ),
+            sweeping: None,
+            defragment_seconds: m.histogram(
+                "etcd_disk_backend_defrag_duration_seconds",
+                "How long each defragmentation took.",
+                (0.1, 13),
+            ),
+            defragmentations: m.gauge("etcd_disk_defrag_inflight", "1 during a defragmentation."),
+            defragmenting: None,
+        }
+    }
+
+    pub fn measure(&mut self, reader: &Reader, effects: &Effects) {
+        let (progress, size) = (reader.progress(), reader.size());
+        self.applied.set(progress.applied_index as i64);
+        self.revision.set(progress.revision);
+        self.compacted.set(progress.compacted);
+        self.keys.set(progress.live_keys as i64);
+        self.file_bytes.set(size.file_bytes as i64);
+        self.used_bytes.set(size.used_bytes as i64);
+        effects.applied.iter().for_each(|entry| self.count_entry(entry));
+        effects.watch.iter().for_each(|advanced| self.count_changes(advanced));
+        self.follow_upkeep(effects);
+    }
+
+    fn count_entry(&mut self, &Applied { name, succeeded, took, changes, trace }: &Applied) {
+        let by_kind = self.apply_seconds_by_kind.entry((name, succeeded)).or_insert_with(|| {
+            self.apply_seconds.with_label_values(&["v3", name, &succeeded.to_string()])
+        });
+        by_kind.observe(took.as_secs_f64());
+        self.txns.inc_by((name == "Txn").into());
+        if took > self.slow_after {
+            self.slow_applies.inc();
+            let trace_id = trace.trace_id().map(tracing::field::display);
+            tracing::warn!(?took, op = name, changes, trace_id, "apply request took too long");
+        }
+    }
+
+    fn count_changes(&self, advanced: &Advanced) {
+        let Advanced::By(changes) = advanced else { return };
+        let puts = changes.iter().filter(|change| !change.deleted).map(|put| put.current.fields());
+        let (count, bytes) = puts.fold((0, 0), |(count, bytes), put| {
+            (count + 1, bytes + put.key.len() + put.value.len())
+        });
+        self.puts.inc_by(count);
+        self.put_bytes.add(bytes as i64);
+        self.deletes.inc_by(changes.len() as u64 - count);
+    }
+
+    fn follow_upkeep(&mut self, effects: &Effects) {
+        if let Some((rows, took)) = effects.swept {
+            self.swept_rows.inc_by(rows as u64);
+            self.sweep_step_ms.observe(took.as_secs_f64() * 1000.0);
+        }
+        if let Some(took) = ended(&mut self.sweeping, effects.sweep) {
+            self.sweep_ms.observe(took.as_secs_f64() * 1000.0);
+            self.last_sweep
+                .set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64);
+        }
+        self.defragmentations.set(effects.defragmenting.into());
+        if let Some(took) = ended(&mut self.defragmenting, effects.defragmenting) {
+            self.defragment_seconds.observe(took.as_secs_f64());
+        }
+    }
+}
+
+/// How long a piece of work took, at the moment that it is no longer under way.
+fn ended(watch: &mut Option<Stopwatch>, under_way: bool) -> Option<Duration> {
+    if under_way {
+        watch.get_or_insert_with(Stopwatch::start);
+    }
+    watch.take_if(|_| !under_way).map(Stopwatch::elapsed)
+}

@@ -1,0 +1,70 @@
+# Prometheus alert rules. They expect one job for each cluster, with "etcd" or "quorate" in its name.
+# Test them with: promtool test rules config/monitoring/alerts_test.yaml
+groups:
+  - name: quorate
+    rules:
+      - alert: QuorateMemberDown
+        expr: up{job=~".*(etcd|quorate).*"} == 0
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: The member does not answer. Start it, or replace it.
+      - alert: QuorateQuorumLost
+        expr: 2 * sum by (job) (up{job=~".*(etcd|quorate).*"}) <= count by (job) (up{job=~".*(etcd|quorate).*"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No majority of the members is up. See docs/recovery.md.
+      - alert: QuorateNoLeader
+        expr: etcd_server_has_leader == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The member knows no leader. Check that it reaches its peers.
+      - alert: QuorateLeaderKeepsChanging
+        expr: increase(etcd_server_leader_changes_seen_total[15m]) > 4
+        labels: {severity: warning}
+        annotations:
+          summary: Elections are frequent. Look for a slow disk, link or CPU.
+      - alert: QuorateAlarm
+        expr: max by (job, server_id, alarm_type) (etcd_debugging_server_alarms) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: An alarm bars writes. See docs/maintenance.md.
+      - alert: QuorateQuotaNearlyUsed
+        expr: etcd_mvcc_db_total_size_in_use_in_bytes / (etcd_server_quota_backend_bytes > 0) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 80% of the quota is used. Compact, or raise it.
+      - alert: QuorateSlowDisk
+        expr: histogram_quantile(0.99, rate(etcd_disk_wal_fsync_duration_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Syncing the log takes over 100 ms. Give it a faster disk.
+      - alert: QuorateSlowPeer
+        expr: histogram_quantile(0.99, rate(etcd_network_peer_round_trip_time_seconds_bucket[5m])) > 0.15
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A round trip to a peer takes over 150 ms. Check the link.
+      - alert: QuorateActorBehind
+        expr: histogram_quantile(0.99, rate(quorate_actor_mailbox_wait_seconds_bucket{actor=~"raft_node|applier|store|lessor"}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Messages wait over 100 ms for an actor. The member is short of CPU.
+      - alert: QuorateCallsFailing
+        expr: |
+          sum by (job, instance) (rate(grpc_server_handled_total{grpc_service=~"etcdserverpb.*", grpc_type="unary", grpc_code=~"Unknown|Unavailable|Internal|DataLoss|DeadlineExceeded|ResourceExhausted"}[5m]))
+            / sum by (job, instance) (rate(grpc_server_handled_total{grpc_service=~"etcdserverpb.*", grpc_type="unary"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of calls fail. Run quorate check cluster.
+      - alert: QuorateCertificateExpiring
+        expr: quorate_tls_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate expires within 14 days. Replace the file; no restart is needed.

@@ -1,0 +1,136 @@
+# Each case has one series that must raise its alert, and others that must not.
+rule_files: [alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="etcd",instance="a"}', values: 0x30}
+      - {series: 'up{job="etcd",instance="b"}', values: 1x30}
+      - {series: 'up{job="web",instance="c"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateMemberDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: etcd, instance: a}
+            exp_annotations: {summary: "The member does not answer. Start it, or replace it."}
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="etcd-1",instance="a"}', values: 0x30}
+      - {series: 'up{job="etcd-1",instance="b"}', values: 0x30}
+      - {series: 'up{job="etcd-1",instance="c"}', values: 1x30}
+      - {series: 'up{job="etcd-2",instance="a"}', values: 0x30}
+      - {series: 'up{job="etcd-2",instance="b"}', values: 1x30}
+      - {series: 'up{job="etcd-2",instance="c"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateQuorumLost
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd-1}
+            exp_annotations: {summary: "No majority of the members is up. See docs/recovery.md."}
+  - interval: 1m
+    input_series:
+      - {series: 'etcd_server_has_leader{instance="a"}', values: 0x30}
+      - {series: 'etcd_server_has_leader{instance="b"}', values: 1x19 0}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "The member knows no leader. Check that it reaches its peers."}
+  - interval: 1m
+    input_series:
+      - {series: 'etcd_server_leader_changes_seen_total{instance="a"}', values: 0+1x30}
+      - {series: 'etcd_server_leader_changes_seen_total{instance="b"}', values: 7x15 8x15}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateLeaderKeepsChanging
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "Elections are frequent. Look for a slow disk, link or CPU."}
+  - interval: 1m
+    input_series:
+      - {series: 'etcd_debugging_server_alarms{job="etcd",instance="a",server_id="ab",alarm_type="NOSPACE"}', values: 1x30}
+      - {series: 'etcd_debugging_server_alarms{job="etcd",instance="b",server_id="ab",alarm_type="NOSPACE"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateAlarm
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd, server_id: ab, alarm_type: NOSPACE}
+            exp_annotations: {summary: "An alarm bars writes. See docs/maintenance.md."}
+  - interval: 1m
+    input_series:
+      - {series: 'etcd_mvcc_db_total_size_in_use_in_bytes{instance="a"}', values: 81x30}
+      - {series: 'etcd_server_quota_backend_bytes{instance="a"}', values: 100x30}
+      - {series: 'etcd_mvcc_db_total_size_in_use_in_bytes{instance="b"}', values: 79x30}
+      - {series: 'etcd_server_quota_backend_bytes{instance="b"}', values: 100x30}
+      - {series: 'etcd_mvcc_db_total_size_in_use_in_bytes{instance="c"}', values: 81x30}
+      - {series: 'etcd_server_quota_backend_bytes{instance="c"}', values: -1x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateQuotaNearlyUsed
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "Over 80% of the quota is used. Compact, or raise it."}
+  - interval: 1m
+    input_series:
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{instance="a",le="0.01"}', values: 0+0x30}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{instance="a",le="1"}', values: 0+9x30}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{instance="a",le="+Inf"}', values: 0+9x30}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{instance="b",le="0.01"}', values: 0+9x30}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{instance="b",le="1"}', values: 0+9x30}
+      - {series: 'etcd_disk_wal_fsync_duration_seconds_bucket{instance="b",le="+Inf"}', values: 0+9x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateSlowDisk
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "Syncing the log takes over 100 ms. Give it a faster disk."}
+  - interval: 1m
+    input_series:
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{instance="a",To="c",le="0.01"}', values: 0+0x30}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{instance="a",To="c",le="1"}', values: 0+9x30}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{instance="a",To="c",le="+Inf"}', values: 0+9x30}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{instance="b",To="c",le="0.01"}', values: 0+9x30}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{instance="b",To="c",le="1"}', values: 0+9x30}
+      - {series: 'etcd_network_peer_round_trip_time_seconds_bucket{instance="b",To="c",le="+Inf"}', values: 0+9x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateSlowPeer
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, To: c}
+            exp_annotations: {summary: "A round trip to a peer takes over 150 ms. Check the link."}
+  - interval: 1m
+    input_series:
+      - {series: 'quorate_actor_mailbox_wait_seconds_bucket{instance="a",actor="store",le="0.01"}', values: 0+0x30}
+      - {series: 'quorate_actor_mailbox_wait_seconds_bucket{instance="a",actor="store",le="1"}', values: 0+9x30}
+      - {series: 'quorate_actor_mailbox_wait_seconds_bucket{instance="a",actor="store",le="+Inf"}', values: 0+9x30}
+      - {series: 'quorate_actor_mailbox_wait_seconds_bucket{instance="b",actor="store",le="0.01"}', values: 0+9x30}
+      - {series: 'quorate_actor_mailbox_wait_seconds_bucket{instance="b",actor="store",le="1"}', values: 0+9x30}
+      - {series: 'quorate_actor_mailbox_wait_seconds_bucket{instance="b",actor="store",le="+Inf"}', values: 0+9x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateActorBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, actor: store}
+            exp_annotations: {summary: "Messages wait over 100 ms for an actor. The member is short of CPU."}
+  - interval: 1m
+    input_series:
+      - {series: 'grpc_server_handled_total{job="etcd",instance="a",grpc_service="etcdserverpb.KV",grpc_type="unary",grpc_code="OK"}', values: 0+90x30}
+      - {series: 'grpc_server_handled_total{job="etcd",instance="a",grpc_service="etcdserverpb.KV",grpc_type="unary",grpc_code="Unavailable"}', values: 0+10x30}
+      - {series: 'grpc_server_handled_total{job="etcd",instance="b",grpc_service="etcdserverpb.KV",grpc_type="unary",grpc_code="OK"}', values: 0+90x30}
+      - {series: 'grpc_server_handled_total{job="etcd",instance="b",grpc_service="etcdserverpb.KV",grpc_type="unary",grpc_code="NotFound"}', values: 0+10x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateCallsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: etcd, instance: a}
+            exp_annotations: {summary: "Over 5% of calls fail. Run quorate check cluster."}
+  - interval: 1m
+    input_series:
+      - {series: 'quorate_tls_certificate_expiry_timestamp_seconds{file="a"}', values: 86400x30}
+      - {series: 'quorate_tls_certificate_expiry_timestamp_seconds{file="b"}', values: 8640000x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, file: a}
+            exp_annotations: {summary: "A certificate expires within 14 days. Replace the file; no restart is needed."}

@@ -1,0 +1,46 @@
+//! /debug/pprof/profile and /debug/requests.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{RawQuery, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+
+use super::Member;
+use super::probes::Query;
+use crate::telemetry::profile;
+
+const PROFILE_S: u64 = 30;
+const PROFILE_S_MAX: u64 = 600;
+const INDEX: &str = "/debug/pprof/profile?seconds=30 is a CPU profile. There is no other kind.\n";
+
+pub fn routes(member: &Arc<Member>) -> Router {
+    Router::new()
+        .route(
+            "/debug/requests",
+            get(async |State(member): State<Arc<Member>>| member.recent.page()),
+        )
+        .route("/debug/pprof/", get(INDEX))
+        .route("/debug/pprof/profile", get(cpu_profile))
+        .with_state(member.clone())
+}
+
+async fn cpu_profile(RawQuery(query): RawQuery) -> Response {
+    let seconds = Query(query).values("seconds").next().map_or(Ok(PROFILE_S), |text| text.parse());
+    let Ok(seconds @ 1..=PROFILE_S_MAX) = seconds else {
+        let cause = format!("seconds must be from 1 to {PROFILE_S_MAX}\n");
+        return (StatusCode::BAD_REQUEST, cause).into_response();
+    };
+    match profile::take(Duration::from_secs(seconds)).await {
+        Ok(profile) => ([(CONTENT_TYPE, "application/octet-stream")], profile).into_response(),
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+            (StatusCode::CONFLICT, "another profile is being taken\n").into_response()
+        }
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
+    }
+}

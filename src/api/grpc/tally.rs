@@ -1,0 +1,93 @@
+//! Counts the messages in a gRPC body, and their bytes, as its frames go by.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::Frame;
+use prometheus::IntCounter;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::methods::Method;
+
+/// A flag, and then the message's length.
+const PREFIX_BYTES: usize = 5;
+
+/// One direction's counters.
+pub struct Flow {
+    pub messages: IntCounter,
+    pub bytes: IntCounter,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    prefix: [u8; PREFIX_BYTES],
+    prefix_seen: usize,
+    /// What is still to come of the current message.
+    owed: usize,
+}
+
+impl Tally {
+    pub fn count(&mut self, frame: &Frame<Bytes>, flow: &Flow) {
+        let mut rest: &[u8] = frame.data_ref().map_or(&[], |data| data);
+        loop {
+            let paid = self.owed.min(rest.len());
+            flow.bytes.inc_by(paid as u64);
+            self.owed -= paid;
+            let taken = (PREFIX_BYTES - self.prefix_seen).min(rest.len() - paid);
+            self.prefix[self.prefix_seen..][..taken].copy_from_slice(&rest[paid..][..taken]);
+            (self.prefix_seen, rest) = (self.prefix_seen + taken, &rest[paid + taken..]);
+            if self.prefix_seen < PREFIX_BYTES {
+                return;
+            }
+            let [_, length @ ..] = self.prefix;
+            (self.prefix_seen, self.owed) = (0, u32::from_be_bytes(length) as usize);
+            flow.messages.inc();
+        }
+    }
+}
+
+/// A request's body.
+pub struct Received {
+    pub body: Body,
+    pub method: Arc<Method>,
+    pub tally: Tally,
+}
+
+impl http_body::Body for Received {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Self { body, method, tally } = &mut *self;
+        let frame = ready!(Pin::new(body).poll_frame(cx));
+        frame.iter().flatten().for_each(|frame| tally.count(frame, &method.received));
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_are_counted_wherever_the_frames_are_cut() {
+        let body = b"\0\0\0\0\x03abc\0\0\0\0\0\0\0\0\0\x01z";
+        for frame_bytes in 1..=body.len() {
+            let counter = || IntCounter::new("n", "n").unwrap();
+            let (flow, mut tally) =
+                (Flow { messages: counter(), bytes: counter() }, Tally::default());
+            body.chunks(frame_bytes).for_each(|data| tally.count(&Frame::data(data.into()), &flow));
+            assert_eq!((flow.messages.get(), flow.bytes.get()), (3, 4));
+        }
+    }
+}

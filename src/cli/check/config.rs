@@ -1,0 +1,52 @@
+//! `quorate check config`. It reads what a start would read, and writes nothing.
+
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use super::findings::EXPIRY_NOTICE_S;
+use crate::cli::{Outcome, output};
+use crate::config::TokenKind;
+use crate::jwt::Jwt;
+use crate::{Config, printable, tls};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    file: PathBuf,
+    /// Leaves out the files that it names, as when they are on another machine
+    #[arg(long)]
+    skip_files: bool,
+}
+
+impl Arguments {
+    pub fn run(self) -> Outcome {
+        let file = self
+            .file
+            .to_str()
+            .filter(|name| !name.is_empty())
+            .ok_or("the file's name is not text")?;
+        let Config { settings, mut warnings, .. } = Config::from_flags(["--config-file", file])?;
+        // What would be logged at a start.
+        crate::telemetry::warn_on_stderr();
+        tls::check_protocol(&settings)?;
+        if !self.skip_files {
+            for (path, expires) in tls::check_files(&settings)? {
+                let when = SystemTime::UNIX_EPOCH + Duration::from_secs(expires.max(0) as u64);
+                let (path, when) = (path.display(), humantime::format_rfc3339_seconds(when));
+                match expires - super::now_s() {
+                    ..0 => return Err(format!("a certificate in {path} expired at {when}").into()),
+                    0..EXPIRY_NOTICE_S => {
+                        warnings.push(format!("a certificate in {path} expires at {when}"))
+                    }
+                    _ => {}
+                }
+            }
+            if let TokenKind::Jwt(jwt) = &settings.auth_token {
+                Jwt::new(jwt)?;
+            }
+        }
+        for warning in warnings {
+            eprintln!("Warning: {}", printable(&warning));
+        }
+        Ok(output::print(&format!("{file} is valid\n")))
+    }
+}

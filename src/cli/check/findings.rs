@@ -1,0 +1,332 @@
+//! Judges a survey of a cluster.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::survey::{Answers, Surveyed};
+
+pub const EXPIRY_NOTICE_S: i64 = 30 * DAY_S;
+const DAY_S: i64 = 24 * 3600;
+/// Past this a follower needs a snapshot, by default.
+const LAG_ENTRIES_MAX: u64 = 5000;
+const QUOTA_WARN_PERCENT: i64 = 80;
+const QUOTA_FAIL_PERCENT: i64 = 95;
+const FSYNC_MAX: Duration = Duration::from_millis(10);
+const ROUND_TRIP_MAX: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warn,
+    Fail,
+}
+
+use Verdict::{Fail, Warn};
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub status: Verdict,
+    pub detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub advice: Option<&'static str>,
+}
+
+/// One observation. Those that are no problem have no advice.
+type Note = (Verdict, String, Option<&'static str>);
+
+fn fine(detail: impl Into<String>) -> Note {
+    (Verdict::Ok, detail.into(), None)
+}
+
+fn problem(verdict: Verdict, detail: String, advice: &'static str) -> Note {
+    (verdict, detail, Some(advice))
+}
+
+pub fn unreachable(detail: String) -> Finding {
+    let advice = "Check that a member runs there, and check --endpoints, --cacert, --cert, --key and --user.";
+    Finding { check: "connection", status: Fail, detail, advice: Some(advice) }
+}
+
+/// For each check its problems, or else one finding that sums it up.
+pub fn of(survey: &[Surveyed], now_s: i64) -> Vec<Finding> {
+    let up: Vec<_> =
+        survey.iter().filter_map(|m| Some((name(m), m.answers.as_ref().ok()?))).collect();
+    let each = |judge: &dyn Fn(&str, &Answers) -> Note| {
+        up.iter().map(|(name, answers)| judge(name, answers)).collect()
+    };
+    let committed = up.iter().map(|(_, answers)| answers.status.raft_index).max().unwrap_or(0);
+    let checks: [(_, Vec<Note>); 9] = [
+        ("members", survey.iter().map(started).collect()),
+        ("leader", vec![leader(survey, &up)]),
+        ("hashes", hashes(&up)),
+        ("lag", each(&|name, answers| lag(name, answers, committed))),
+        ("alarms", alarms(&up)),
+        ("quota", each(&quota)),
+        (
+            "fsync",
+            each(&|name, answers| {
+                let advice = "Give the log a faster disk, or one of its own with --wal-dir.";
+                latency(name, answers, ("etcd_disk_wal_fsync_duration_seconds", FSYNC_MAX), advice)
+            }),
+        ),
+        (
+            "peer latency",
+            each(&|name, answers| {
+                let advice = "Look for a busy link or CPU. Between distant sites, raise --heartbeat-interval and --election-timeout.";
+                latency(
+                    name,
+                    answers,
+                    ("etcd_network_peer_round_trip_time_seconds", ROUND_TRIP_MAX),
+                    advice,
+                )
+            }),
+        ),
+        ("certificates", each(&|name, answers| certificates(name, answers, now_s))),
+    ];
+    let mut findings = Vec::new();
+    for (check, notes) in checks {
+        let (good, mut shown): (Vec<_>, Vec<_>) =
+            notes.into_iter().partition(|note| note.0 == Verdict::Ok);
+        if shown.is_empty() {
+            shown.push(fine(Vec::from_iter(good.into_iter().map(|note| note.1)).join(", ")));
+        }
+        let finding = |(status, detail, advice)| Finding { check, status, detail, advice };
+        findings.extend(shown.into_iter().map(finding));
+    }
+    findings
+}
+
+fn name(member: &Surveyed) -> String {
+    let listed = &member.listed;
+    if listed.name.is_empty() { format!("{:x}", listed.id) } else { listed.name.clone() }
+}
+
+fn started(member: &Surveyed) -> Note {
+    let name = name(member);
+    match &member.answers {
+        Err(cause) => problem(
+            Fail,
+            format!("{name}: {cause}"),
+            "Start the member and read its log, or take it out with `etcdctl member remove`.",
+        ),
+        Ok(_) if member.listed.is_learner => problem(
+            Warn,
+            format!("{name} is a learner"),
+            "Run `etcdctl member promote` once it has caught up.",
+        ),
+        Ok(_) => fine(format!("{name} started")),
+    }
+}
+
+fn leader(survey: &[Surveyed], up: &[(String, &Answers)]) -> Note {
+    let leader_of =
+        |answers: &Answers| match survey.iter().find(|m| m.listed.id == answers.status.leader) {
+            Some(leader) => format!("{} in term {}", name(leader), answers.status.raft_term),
+            None => "nobody".to_owned(),
+        };
+    match Vec::from_iter(BTreeSet::from_iter(up.iter().map(|(_, answers)| leader_of(answers))))
+        .as_slice()
+    {
+        [only] if only != "nobody" => fine(only),
+        _ => {
+            let views =
+                up.iter().map(|(name, answers)| format!("{name} follows {}", leader_of(answers)));
+            let advice = "Bring a majority of the members up, and check that their peer URLs reach each other.";
+            problem(Fail, Vec::from_iter(views).join(", "), advice)
+        }
+    }
+}
+
+fn hashes(up: &[(String, &Answers)]) -> Vec<Note> {
+    let (mut notes, mut hashes) = (Vec::new(), Vec::new());
+    for (name, hash) in up.iter().filter_map(|(name, answers)| Some((name, answers.hash.as_ref()?)))
+    {
+        match hash {
+            Ok(hash) => hashes.push((name, hash)),
+            Err(cause) => notes.push(problem(Warn, format!("{name} gave no hash: {cause}"), "Run it as a user with the root role, and with a --command-timeout that suits the data's size.")),
+        }
+    }
+    let Some((_, first)) = hashes.first() else { return notes };
+    let (alike, others): (Vec<_>, Vec<_>) =
+        hashes.iter().partition(|(_, hash)| hash.compact_revision == first.compact_revision);
+    for (name, _) in others {
+        notes.push(problem(
+            Warn,
+            format!("{name} is at another compaction"),
+            "Run the check again once every member has caught up.",
+        ));
+    }
+    notes.push(if alike.iter().all(|(_, hash)| hash.hash == first.hash) {
+        fine(format!("{} on {} members at revision {}", first.hash, alike.len(), first.hash_revision))
+    } else {
+        let each = Vec::from_iter(alike.iter().map(|(name, hash)| format!("{name} has {}", hash.hash)));
+        let advice = "Stop the member that differs from the majority, move its member/snap away, and start it again.";
+        problem(Fail, format!("at revision {}, {}", first.hash_revision, each.join(", ")), advice)
+    });
+    notes
+}
+
+fn lag(name: &str, answers: &Answers, committed: u64) -> Note {
+    let entries = committed.saturating_sub(answers.status.raft_applied_index);
+    let detail = format!("{name} {entries} entries");
+    if entries > LAG_ENTRIES_MAX {
+        return problem(
+            Warn,
+            detail,
+            "Wait for it to catch up before the next change. If it does not, check its disk and network.",
+        );
+    }
+    fine(detail)
+}
+
+fn alarms(up: &[(String, &Answers)]) -> Vec<Note> {
+    let errors = up.iter().flat_map(|(_, answers)| &answers.status.errors);
+    let alarms = BTreeSet::from_iter(errors.filter(|error| error.contains("alarm:")));
+    let note = |alarm: &String| {
+        let advice = if alarm.contains("NOSPACE") {
+            "Compact, defragment, and then run `etcdctl alarm disarm`."
+        } else {
+            "Stop that member, move its member/snap away, start it, and run `etcdctl alarm disarm`."
+        };
+        problem(Fail, alarm.trim().to_owned(), advice)
+    };
+    alarms.into_iter().map(note).chain([fine("none")]).collect()
+}
+
+fn quota(name: &str, Answers { status, .. }: &Answers) -> Note {
+    if status.db_size_quota <= 0 {
+        return fine(format!("{name} has none"));
+    }
+    let percent = status.db_size_in_use.saturating_mul(100) / status.db_size_quota;
+    let (detail, advice) = (
+        format!("{name} {percent}% used"),
+        "Compact or delete keys, or raise --quota-backend-bytes.",
+    );
+    match percent {
+        QUOTA_FAIL_PERCENT.. => problem(Fail, detail, advice),
+        QUOTA_WARN_PERCENT.. => problem(Warn, detail, advice),
+        _ => fine(detail),
+    }
+}
+
+fn no_metrics(name: &str, cause: &str) -> Note {
+    problem(
+        Warn,
+        format!("{name} gave no metrics: {cause}"),
+        "This check reads /metrics on the client port.",
+    )
+}
+
+fn latency(
+    name: &str,
+    answers: &Answers,
+    (histogram, max): (&str, Duration),
+    advice: &'static str,
+) -> Note {
+    match answers.metrics.as_ref().map(|metrics| metrics.p99(histogram)) {
+        Err(cause) => no_metrics(name, cause),
+        Ok(None) => fine(format!("{name} has no samples")),
+        Ok(Some(p99)) if p99 > max => {
+            problem(Warn, format!("{name} p99 {p99:.1?}, over {max:?}"), advice)
+        }
+        Ok(Some(p99)) => fine(format!("{name} p99 {p99:.1?}")),
+    }
+}
+
+fn certificates(name: &str, answers: &Answers, now_s: i64) -> Note {
+    let metrics = match &answers.metrics {
+        Ok(metrics) => metrics,
+        Err(cause) => return no_metrics(name, cause),
+    };
+    let expiries = metrics.samples("quorate_tls_certificate_expiry_timestamp_seconds", "file");
+    let Some((left_s, file)) =
+        expiries.map(|(file, at)| ((at as i64).saturating_sub(now_s), file)).min()
+    else {
+        return fine(format!("{name} has none"));
+    };
+    let (days, advice) =
+        (left_s / DAY_S, "Replace the file. The member reloads it without a restart.");
+    match left_s {
+        ..0 => problem(Fail, format!("{name}: {file} has expired"), advice),
+        0..EXPIRY_NOTICE_S => {
+            problem(Warn, format!("{name}: {file} expires in {days} days"), advice)
+        }
+        _ => fine(format!("{name} {days} days left")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_proto::etcdserverpb as pb;
+
+    use super::super::exposition::Exposition;
+    use super::*;
+
+    fn healthy(id: u64) -> Surveyed {
+        let status = pb::StatusResponse {
+            leader: 1,
+            raft_term: 2,
+            raft_index: 9000,
+            raft_applied_index: 9000,
+            db_size_quota: 100,
+            ..Default::default()
+        };
+        let hash = Some(Ok(pb::HashKvResponse { hash: 7, ..Default::default() }));
+        let listed = pb::Member { id, name: format!("m{id}"), ..Default::default() };
+        Surveyed {
+            listed,
+            answers: Ok(Answers { status, hash, metrics: Ok(Exposition(String::new())) }),
+        }
+    }
+
+    fn problems_after(change: impl FnOnce(&mut Answers)) -> Vec<(&'static str, Verdict)> {
+        let mut survey = [1, 2, 3].map(healthy);
+        change(survey[2].answers.as_mut().unwrap());
+        let findings =
+            of(&survey, 1000).into_iter().filter(|finding| finding.status != Verdict::Ok);
+        findings.inspect(|f| assert!(f.advice.is_some())).map(|f| (f.check, f.status)).collect()
+    }
+
+    #[test]
+    fn each_trouble_is_found_by_its_own_check_alone() {
+        let page = |text: &str| Ok(Exposition(text.to_owned()));
+        let slow =
+            |name| page(&format!("{name}_bucket{{le=\"1\"}} 5\n{name}_bucket{{le=\"+Inf\"}} 5"));
+        let expiring = |at| {
+            page(&format!("quorate_tls_certificate_expiry_timestamp_seconds{{file=\"a\"}} {at}"))
+        };
+        assert_eq!(problems_after(|_| {}), []);
+        for (found, check, verdict) in [
+            (problems_after(|a| a.status.leader = 0), "leader", Fail),
+            (problems_after(|a| a.status.raft_term = 3), "leader", Fail),
+            (problems_after(|a| a.hash = Some(Ok(Default::default()))), "hashes", Fail),
+            (problems_after(|a| a.hash = Some(Err("denied".into()))), "hashes", Warn),
+            (problems_after(|a| a.status.raft_applied_index = 1), "lag", Warn),
+            (
+                problems_after(|a| a.status.errors = vec!["memberID:3 alarm:NOSPACE".into()]),
+                "alarms",
+                Fail,
+            ),
+            (problems_after(|a| a.status.db_size_in_use = 80), "quota", Warn),
+            (problems_after(|a| a.status.db_size_in_use = 95), "quota", Fail),
+            (
+                problems_after(|a| a.metrics = slow("etcd_disk_wal_fsync_duration_seconds")),
+                "fsync",
+                Warn,
+            ),
+            (
+                problems_after(|a| a.metrics = slow("etcd_network_peer_round_trip_time_seconds")),
+                "peer latency",
+                Warn,
+            ),
+            (problems_after(|a| a.metrics = expiring(999)), "certificates", Fail),
+            (problems_after(|a| a.metrics = expiring(1001)), "certificates", Warn),
+        ] {
+            assert_eq!(found, [(check, verdict)]);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! `quorate check`: of a configuration file before a start, and of a cluster after a change.
+
+mod config;
+mod connection;
+mod exposition;
+mod findings;
+mod survey;
+
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use super::Outcome;
+use super::output::{self, Format};
+use findings::{Finding, Verdict};
+
+#[derive(clap::Subcommand)]
+pub enum Check {
+    /// Validates a YAML file, and the certificates that it names, without starting a member
+    Config(config::Arguments),
+    /// Checks a running cluster. Exits with 1 if a check fails
+    Cluster {
+        #[command(flatten)]
+        connection: Box<connection::Arguments>,
+        /// Counts warnings as failures
+        #[arg(long)]
+        strict: bool,
+    },
+}
+
+impl Check {
+    pub fn run(self, format: Format) -> Outcome {
+        let (connection, strict) = match self {
+            Self::Config(arguments) => return arguments.run(),
+            Self::Cluster { connection, strict } => (connection, strict),
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let survey = runtime.block_on(async {
+            let (dialling, endpoints) = connection.resolve().await?;
+            Ok::<_, String>(survey::take(&dialling, &endpoints).await)
+        })?;
+        let findings = match survey {
+            Ok(survey) => findings::of(&survey, now_s()),
+            Err(cause) => vec![findings::unreachable(cause)],
+        };
+        let worst_allowed = if strict { Verdict::Ok } else { Verdict::Warn };
+        let passed = findings.iter().all(|finding| finding.status <= worst_allowed);
+        let printed = output::print(&report(&findings, passed, format));
+        Ok(if passed { printed } else { ExitCode::FAILURE })
+    }
+}
+
+fn now_s() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+}
+
+fn report(findings: &[Finding], passed: bool, format: Format) -> String {
+    if format == Format::Json {
+        return format!("{}\n", serde_json::json!({ "passed": passed, "checks": findings }));
+    }
+    let row = |finding: &Finding| {
+        let status = format!("{:?}", finding.status).to_uppercase();
+        vec![finding.check.to_owned(), status, crate::printable(&finding.detail)]
+    };
+    let rows: Vec<_> = findings.iter().map(row).collect();
+    let mut advice: Vec<_> =
+        findings.iter().filter_map(|f| Some(format!("{}: {}\n", f.check, f.advice?))).collect();
+    advice.dedup();
+    output::table(&["CHECK", "STATUS", "FINDING"].map(String::from), &rows, false)
+        + &advice.concat()
+}

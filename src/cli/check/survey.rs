@@ -1,0 +1,140 @@
+//! Asks every member of a cluster how it is doing. It changes nothing.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
+use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
+use quorate_proto::etcdserverpb::{self as pb, HashKvRequest, HashKvResponse, StatusResponse};
+
+use super::exposition::Exposition;
+use crate::client::{self, Connection, Dialling, cause};
+
+/// Members are not asked at the same instant, so an election or a compaction can come between.
+const ATTEMPTS: usize = 3;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+pub struct Surveyed {
+    pub listed: pb::Member,
+    pub answers: Result<Answers, String>,
+}
+
+pub struct Answers {
+    pub status: StatusResponse,
+    /// At the lowest revision among the voters. A learner gives none.
+    pub hash: Option<Result<HashKvResponse, String>>,
+    pub metrics: Result<Exposition, String>,
+}
+
+pub async fn take(dialling: &Dialling, endpoints: &[String]) -> Result<Vec<Surveyed>, String> {
+    let (members, given) = list(dialling, endpoints).await?;
+    let reaching = members.iter().map(|member| reach(dialling, member, &given));
+    let connections = join_all(reaching).await;
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        let survey = ask_all(&members, &connections).await;
+        if is_of_one_moment(&survey) || attempts.next().is_none() {
+            return Ok(survey);
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn status(connection: &Connection) -> Result<StatusResponse, String> {
+    let answer = MaintenanceClient::new(connection.clone()).status(pb::StatusRequest {}).await;
+    answer.map(tonic::Response::into_inner).map_err(|error| cause(&error))
+}
+
+/// A connection, and whose it is.
+async fn identify(dialling: &Dialling, endpoint: &str) -> Result<(u64, Connection), String> {
+    let connection = dialling.connect(endpoint).await.map_err(|error| cause(&error));
+    let identified = async {
+        let connection = connection?;
+        Ok((status(&connection).await?.header.unwrap_or_default().member_id, connection))
+    };
+    identified.await.map_err(|cause: String| format!("{endpoint}: {cause}"))
+}
+
+/// The member list, and the connections to the given endpoints.
+async fn list(
+    dialling: &Dialling,
+    endpoints: &[String],
+) -> Result<(Vec<pb::Member>, Vec<(u64, Connection)>), String> {
+    let (mut given, mut failures) = (Vec::new(), Vec::new());
+    for outcome in join_all(endpoints.iter().map(|endpoint| identify(dialling, endpoint))).await {
+        match outcome {
+            Ok(identified) => given.push(identified),
+            Err(cause) => failures.push(cause),
+        }
+    }
+    for (_, connection) in given.clone() {
+        // It must work without a quorum too.
+        let request = pb::MemberListRequest { linearizable: false };
+        match ClusterClient::new(connection).member_list(request).await {
+            Ok(list) => return Ok((list.into_inner().members, given)),
+            Err(error) => failures.push(cause(&error)),
+        }
+    }
+    Err(failures.join("; "))
+}
+
+/// A given endpoint comes first, since the advertised ones may be out of reach from here.
+async fn reach(
+    dialling: &Dialling,
+    member: &pb::Member,
+    given: &[(u64, Connection)],
+) -> Result<Connection, String> {
+    if let Some((_, connection)) = given.iter().find(|(id, _)| *id == member.id) {
+        return Ok(connection.clone());
+    }
+    let mut failure = "it has not started".to_owned();
+    for url in &member.client_ur_ls {
+        failure = match identify(dialling, url).await {
+            Ok((id, connection)) if id == member.id => return Ok(connection),
+            Ok((other, _)) => format!("its client URL {url} leads to member {other:x}"),
+            Err(cause) => cause,
+        };
+    }
+    Err(failure)
+}
+
+async fn ask_all(
+    members: &[pb::Member],
+    connections: &[Result<Connection, String>],
+) -> Vec<Surveyed> {
+    let statuses = join_all(connections.iter().map(async |connection| {
+        let connection = connection.as_ref().map_err(String::clone)?;
+        Ok::<_, String>((connection, status(connection).await?))
+    }))
+    .await;
+    let voters = statuses.iter().flatten().filter(|(_, status)| !status.is_learner);
+    let revision = voters.map(|(_, status)| status.header.unwrap_or_default().revision).min();
+    let hash = async |connection: &Connection, revision| {
+        let answer =
+            MaintenanceClient::new(connection.clone()).hash_kv(HashKvRequest { revision }).await;
+        answer.map(tonic::Response::into_inner).map_err(|error| cause(&error))
+    };
+    let ask =
+        async |(listed, reached): (&pb::Member, Result<(&Connection, StatusResponse), String>)| {
+            let answers = async {
+                let (connection, status) = reached?;
+                let hash = match revision.filter(|_| !status.is_learner) {
+                    Some(revision) => Some(hash(connection, revision).await),
+                    None => None,
+                };
+                let metrics = client::get(connection, "/metrics").await.map(Exposition);
+                Ok(Answers { status, hash, metrics })
+            };
+            Surveyed { listed: listed.clone(), answers: answers.await }
+        };
+    join_all(members.iter().zip(statuses).map(ask)).await
+}
+
+fn is_of_one_moment(survey: &[Surveyed]) -> bool {
+    let answers = || survey.iter().filter_map(|member| member.answers.as_ref().ok());
+    let terms: Vec<_> = answers().map(|a| (a.status.leader, a.status.raft_term)).collect();
+    let hashes = answers().filter_map(|answers| answers.hash.as_ref());
+    let compactions: Vec<_> =
+        hashes.map(|hash| hash.as_ref().ok().map(|h| h.compact_revision)).collect();
+    terms.is_sorted_by(PartialEq::eq) && compactions.is_sorted_by(PartialEq::eq)
+}

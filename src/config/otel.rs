@@ -1,0 +1,96 @@
+//! OpenTelemetry's `OTEL_*` variables, which fill in what the settings leave open.
+//!
+//! The SDK itself reads those for headers, timeouts, batching and resource attributes.
+
+use std::path::PathBuf;
+
+use super::{Config, TlsSettings};
+
+const MILLION: f64 = 1e6;
+
+/// What only the variables can say.
+#[derive(Clone, Debug, Default)]
+pub struct Otel {
+    pub tls: TlsSettings,
+}
+
+impl Config {
+    pub(super) fn adopt_otel(
+        &mut self,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<(), String> {
+        let variable = |name: &str| variable(&format!("OTEL_{name}")).filter(|v| !v.is_empty());
+        let exporter = |name: &str| {
+            variable(&format!("EXPORTER_OTLP_TRACES_{name}"))
+                .or(variable(&format!("EXPORTER_OTLP_{name}")))
+        };
+        let Self { settings: s, warnings, otel } = self;
+        if !s.enable_distributed_tracing {
+            if exporter("ENDPOINT").is_some() {
+                warnings.push(
+                    "OTEL_* variables have no effect without enable-distributed-tracing".into(),
+                );
+            }
+            return Ok(());
+        }
+        if variable("SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+            || variable("TRACES_EXPORTER").is_some_and(|value| value == "none")
+        {
+            warnings.push("tracing is off, by OTEL_SDK_DISABLED or OTEL_TRACES_EXPORTER".into());
+            s.enable_distributed_tracing = false;
+            return Ok(());
+        }
+        for (name, given, only) in [
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", exporter("PROTOCOL"), "grpc"),
+            ("OTEL_TRACES_EXPORTER", variable("TRACES_EXPORTER"), "otlp"),
+            ("OTEL_PROPAGATORS", variable("PROPAGATORS"), "tracecontext"),
+        ] {
+            if given.is_some_and(|given| given != only) {
+                warnings.push(format!("{name} has no effect: only {only} is supported"));
+            }
+        }
+
+        let attribute = |key: &str| {
+            let attributes = variable("RESOURCE_ATTRIBUTES")?;
+            let mut pairs = attributes.split(',').filter_map(|pair| pair.split_once('='));
+            pairs.rfind(|(name, _)| name.trim() == key).map(|(_, value)| value.trim().to_owned())
+        };
+        for (setting, value) in [
+            (&mut s.distributed_tracing_address, exporter("ENDPOINT")),
+            (
+                &mut s.distributed_tracing_service_name,
+                variable("SERVICE_NAME").or(attribute("service.name")),
+            ),
+            (&mut s.distributed_tracing_instance_id, attribute("service.instance.id")),
+        ] {
+            *setting = setting.take().or(value);
+        }
+        if let (None, Some(sampler)) =
+            (s.distributed_tracing_sampling_rate, variable("TRACES_SAMPLER"))
+        {
+            let share = share(&sampler, variable("TRACES_SAMPLER_ARG"))?;
+            s.distributed_tracing_sampling_rate = Some((share * MILLION).round() as u32);
+        }
+        let file = |name| exporter(name).map(PathBuf::from);
+        otel.tls.trusted_ca = file("CERTIFICATE");
+        otel.tls.client_pair =
+            super::security::pair(&file("CLIENT_CERTIFICATE"), &file("CLIENT_KEY"));
+        Ok(())
+    }
+}
+
+/// Every sampler here follows a parent, whether its name says so or not.
+fn share(sampler: &str, argument: Option<String>) -> Result<f64, String> {
+    match sampler.trim_start_matches("parentbased_") {
+        "always_on" => Ok(1.0),
+        "always_off" => Ok(0.0),
+        "traceidratio" => {
+            let ratio = argument.map_or(Ok(1.0), |text| text.trim().parse()).ok();
+            let ratio = ratio.filter(|ratio| (0.0..=1.0).contains(ratio));
+            ratio.ok_or_else(|| "OTEL_TRACES_SAMPLER_ARG must be a number from 0 to 1".into())
+        }
+        _ => Err(format!(
+            "OTEL_TRACES_SAMPLER is {sampler:?}; expected always_on, always_off or traceidratio, with or without parentbased_"
+        )),
+    }
+}

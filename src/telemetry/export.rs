@@ -1,0 +1,87 @@
+//! Sends spans to the collector from a thread of their own. A full queue drops them, so a dead or
+//! slow collector never holds up a request.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry_otlp::WithTonicConfig;
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, Sampler, SdkTracerProvider, SpanData, SpanExporter,
+};
+
+use crate::Config;
+use crate::client::Dialling;
+use crate::config::ClientSettings;
+
+/// About 32 MiB. A write has some twenty spans, so the SDK's 2,048 would tear traces in any burst.
+const QUEUED_SPANS_MAX: usize = 65_536;
+const EXPORT_INTERVAL: Duration = Duration::from_secs(1);
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub fn provider(Config { settings, otel, .. }: &Config) -> Result<SdkTracerProvider, String> {
+    let address = settings.distributed_tracing_address.as_deref().unwrap_or("localhost:4317");
+    let about = |error: &dyn std::fmt::Display| format!("distributed-tracing-address: {error}");
+    let milliseconds = |name| std::env::var(name).ok()?.parse().ok().map(Duration::from_millis);
+    let timeout = milliseconds("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT")
+        .or(milliseconds("OTEL_EXPORTER_OTLP_TIMEOUT"))
+        .unwrap_or(EXPORT_TIMEOUT);
+    let client = ClientSettings {
+        tls: otel.tls.clone(),
+        dial_timeout: timeout,
+        request_timeout: timeout,
+        ..ClientSettings::default()
+    };
+    let url = client.url(address).map_err(|error| about(&error))?;
+    let exporter = opentelemetry_otlp::SpanExporter::builder()
+        .with_tonic()
+        .with_channel(Dialling::new(client)?.channel(url))
+        .build()
+        .map_err(|error| about(&error))?;
+
+    let mut batching = BatchConfigBuilder::default();
+    if std::env::var_os("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
+        batching = batching.with_max_queue_size(QUEUED_SPANS_MAX);
+    }
+    if std::env::var_os("OTEL_BSP_SCHEDULE_DELAY").is_none() {
+        batching = batching.with_scheduled_delay(EXPORT_INTERVAL);
+    }
+    let exporter = Reporting { exporter, failing: AtomicBool::new(false) };
+    let batches = BatchSpanProcessor::builder(exporter).with_batch_config(batching.build()).build();
+
+    let instance = settings.distributed_tracing_instance_id.as_ref().unwrap_or(&settings.name);
+    let resource = Resource::builder()
+        .with_service_name(
+            settings.distributed_tracing_service_name.clone().unwrap_or("etcd".into()),
+        )
+        .with_attribute(KeyValue::new("service.instance.id", instance.clone()))
+        .build();
+    // Sampling is decided where a request comes in, before any span is built.
+    let provider = SdkTracerProvider::builder().with_sampler(Sampler::AlwaysOn);
+    Ok(provider.with_resource(resource).with_span_processor(batches).build())
+}
+
+/// Logs when exports begin to fail, and when they work again.
+#[derive(Debug)]
+struct Reporting {
+    exporter: opentelemetry_otlp::SpanExporter,
+    failing: AtomicBool,
+}
+
+impl SpanExporter for Reporting {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let result = self.exporter.export(batch).await;
+        match (self.failing.swap(result.is_err(), Ordering::Relaxed), &result) {
+            (false, Err(error)) => tracing::warn!(%error, "cannot export spans; dropping them"),
+            (true, Ok(())) => tracing::info!("the collector takes spans again"),
+            _ => {}
+        }
+        result
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}
