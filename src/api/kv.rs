@@ -11,6 +11,7 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use super::grpc::open;
+use super::loans::Loan;
 use super::{Member, range_stream, validate};
 
 pub struct KvService(pub Arc<Member>);
@@ -37,8 +38,9 @@ impl Kv for KvService {
         if !request.serializable && self.0.is_learner() {
             return Err(Error::NotForLearners.into());
         }
-        let range = self.0.range(&envelope, request);
-        Ok(Response::new(self.0.series.time_request("Range", range).await?))
+        let range = self.0.range_on_loan(&envelope, request);
+        let (response, loan) = self.0.series.time_request("Range", range).await?;
+        Ok(Loan::attach(loan, response))
     }
 
     async fn range_stream(
@@ -73,7 +75,8 @@ impl Kv for KvService {
         request: Request<pb::TxnRequest>,
     ) -> Result<Response<pb::TxnResponse>, Status> {
         let (envelope, request) = open(request)?;
-        Ok(Response::new(self.0.txn(&envelope, request).await?))
+        let (response, loan) = self.0.txn_on_loan(&envelope, request).await?;
+        Ok(Loan::attach(loan, response))
     }
 
     async fn compact(
@@ -93,27 +96,44 @@ impl Kv for KvService {
 }
 
 impl Member {
+    /// This and [`Self::txn`] are for the member's own requests, whose responses are small.
     pub async fn range(
         self: &Arc<Self>,
         envelope: &Envelope,
         request: pb::RangeRequest,
     ) -> Result<pb::RangeResponse, Error> {
+        Ok(self.range_on_loan(envelope, request).await?.0)
+    }
+
+    pub async fn txn(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        request: pb::TxnRequest,
+    ) -> Result<pb::TxnResponse, Error> {
+        Ok(self.txn_on_loan(envelope, request).await?.0)
+    }
+
+    async fn range_on_loan(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        request: pb::RangeRequest,
+    ) -> Result<(pb::RangeResponse, Option<Loan>), Error> {
         validate::range(&request)?;
         let keys = KeyRange::new(&request.key, &request.range_end);
         let check = |access: &Access, caller: &Caller| access.read(caller, &keys);
         self.prepare_read(envelope, request.serializable, check).await?;
         let began = Stopwatch::start();
         let response = if request.range_end.is_empty() {
-            self.read(envelope, |store| store.range(&request))
+            self.read(envelope, |store| Ok((store.range(&request)?, None)))
         } else {
-            self.read_aside(envelope, move |store| store.range(&request)).await
+            self.read_on_loan(envelope, move |store, pay| store.range_paying(&request, pay)).await
         };
         self.series.count_range(began, response.is_ok());
-        let mut response = response?;
+        let (mut response, loan) = response?;
         // What was read may have been written after the permission was taken away.
         self.permitted(envelope, check)?;
         self.sign(&mut response.header);
-        Ok(response)
+        Ok((response, loan))
     }
 
     pub async fn delete_range(
@@ -128,18 +148,18 @@ impl Member {
         Ok(response)
     }
 
-    pub async fn txn(
+    async fn txn_on_loan(
         self: &Arc<Self>,
         envelope: &Envelope,
         request: pb::TxnRequest,
-    ) -> Result<pb::TxnResponse, Error> {
+    ) -> Result<(pb::TxnResponse, Option<Loan>), Error> {
         validate::txn(&request, self.settings.max_txn_ops)?;
         let ranges = request.success.iter().chain(&request.failure).map(|op| match &op.request {
             Some(request_op::Request::RequestRange(range)) => Some(range.serializable),
             _ => None,
         });
-        let mut response = match ranges.collect::<Option<Vec<bool>>>() {
-            None => outcome!(Txn, self.write(envelope, Kind::Txn(request)).await?),
+        let (mut response, loan) = match ranges.collect::<Option<Vec<bool>>>() {
+            None => (outcome!(Txn, self.write(envelope, Kind::Txn(request)).await?), None),
             Some(serializable) => {
                 // With only comparisons, nothing has asked for a stale answer.
                 let serializable = !serializable.is_empty() && !serializable.contains(&false);
@@ -147,13 +167,14 @@ impl Member {
                 let reading = request.clone();
                 let read = async {
                     self.prepare_read(envelope, serializable, check).await?;
-                    self.read_aside(envelope, move |store| store.read_txn(&reading)).await
+                    self.read_on_loan(envelope, move |store, pay| store.read_txn(&reading, pay))
+                        .await
                 };
                 let response = self.series.time_request("ReadonlyTxn", read).await?;
                 self.permitted(envelope, check).map(|()| response)?
             }
         };
         self.sign(&mut response.header);
-        Ok(response)
+        Ok((response, loan))
     }
 }

@@ -79,6 +79,7 @@ pub struct Member {
     pub links: Links,
     /// Connections, and work that outlives its call. A member that is stopping waits for them.
     pub tasks: TaskTracker,
+    pub(super) lender: Arc<Semaphore>,
     phase: watch::Sender<Phase>,
     writes: Arc<Semaphore>,
     readers: Arc<Semaphore>,
@@ -102,6 +103,7 @@ impl Member {
             promotions: Promotions::new(&links.metrics),
             links,
             tasks: TaskTracker::new(),
+            lender: Arc::new(Semaphore::new(super::loans::UNITS)),
             phase: watch::Sender::new(Phase::Joining),
             writes: Arc::new(Semaphore::new(WRITES_BYTES_MAX)),
             // More than the cores, so that a few long reads do not hold up all the short ones.

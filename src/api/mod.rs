@@ -13,6 +13,7 @@ mod integrity;
 mod kv;
 mod leader;
 mod lease;
+mod loans;
 mod maintenance;
 mod member;
 mod origins;
@@ -70,6 +71,14 @@ impl Api {
     }
 
     pub async fn answer(self: Arc<Self>, port: Port, request: Request<Incoming>) -> Response<Body> {
+        let mut response = self.route(port, request).await;
+        match response.extensions_mut().remove::<loans::Loan>() {
+            Some(loan) => response.map(|body| loan.cover(body)),
+            None => response,
+        }
+    }
+
+    async fn route(&self, port: Port, request: Request<Incoming>) -> Response<Body> {
         let content_type = request.headers().get(CONTENT_TYPE);
         if port == Port::Client
             && request.version() == http::Version::HTTP_2

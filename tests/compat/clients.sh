@@ -56,17 +56,19 @@ install_old_etcd() {
 
 install_prometheus() {
     install_from_debian prometheus 'prometheus=2.42.0+*'
-    install_from_debian promtool 'promtool=2.42.0+*'
 }
 
-go_install() {
-    GOBIN=$2 go install "$1"
+# Its go.mod replaces a module, which `go install` refuses, so it is built where it is unpacked.
+build_jaeger() {
+    mkdir -p "$2"
+    go -C "$2" mod download "$1"
+    go -C "$(go env GOMODCACHE)/$1" build -buildvcs=false -o "$2/jaeger" ./cmd/jaeger
 }
 
 # Jaeger 2 is published under the module's v1 tags: this one is Jaeger 2.13.
 install_jaeger() {
-    local program=github.com/jaegertracing/jaeger/cmd/jaeger@v1.76.0
-    install_once jaeger "$program" go_install "$program"
+    local module=github.com/jaegertracing/jaeger@v1.76.0
+    install_once jaeger "$module" build_jaeger "$module"
 }
 
 create_python_environment() {

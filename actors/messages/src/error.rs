@@ -43,6 +43,8 @@ errors! {
     Compacted => OutOfRange, "etcdserver: mvcc: required revision has been compacted";
     FutureRevision => OutOfRange, "etcdserver: mvcc: required revision is a future revision";
     NoSpace => ResourceExhausted, "etcdserver: mvcc: database space exceeded";
+    /// A transaction that ends so has been applied.
+    ResponseTooLarge => ResourceExhausted, "grpc: trying to send message larger than max (2147483647)";
     TooManyRequests => ResourceExhausted, "etcdserver: too many requests";
     Corrupt => DataLoss, "etcdserver: corrupt cluster";
 

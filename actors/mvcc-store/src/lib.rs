@@ -31,7 +31,7 @@ pub use crate::core::{Core, Effects, Recovered};
 pub use database::{Database, DatabaseFiles, LmdbFiles, WriteError};
 pub use defragment::{Rewrite, Rewriting, defragment};
 pub use interchange::{Rebuild, etcd_revision_key};
-pub use read::{KvHash, RangeChunk};
+pub use read::{KvHash, Pay, RESPONSE_BYTES_MAX, RangeChunk};
 pub use shell::{MvccStore, Outputs, SweepPace};
 pub use transfer::{StoreSnapshots, create, import};
 pub use view::{Reader, Snapshot};

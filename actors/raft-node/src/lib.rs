@@ -15,3 +15,6 @@ mod shell;
 pub use crate::core::{Config, Core, Effect};
 pub use log::{DiskFiles, Log, LogError, LogFiles, LogWriter, RecoveredLog};
 pub use shell::{Outputs, RaftNode};
+
+/// No real term or index comes near this, and no sum of two below it overflows.
+const NUMBER_MAX: u64 = 1 << 62;

@@ -9,6 +9,7 @@ use quorate_messages::consensus::PeerEvent;
 use quorate_messages::snapshot::{SnapshotExport, SnapshotImport, StagedSnapshot};
 use quorate_messages::{Fault, Held, LogIndex, MemberId, Term};
 use quorate_proto::quorate::{SnapshotPart, Verdict, hello::Purpose};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use crate::handshake::{self, Line};
@@ -18,6 +19,8 @@ use crate::{Credentials, Network};
 
 /// How long either end waits for the other, whose disk may be slow.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Parts of about 1 MiB go on arriving while the disk takes earlier ones.
+const PARTS_AHEAD: usize = 32;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransferError {
@@ -156,13 +159,24 @@ async fn read_parts(
     line: &mut Line,
     mut import: Box<dyn SnapshotImport>,
 ) -> Result<Box<dyn SnapshotImport>, TransferError> {
-    loop {
-        let next = timeout(STALL_TIMEOUT, line.read::<SnapshotPart>());
-        let (part, _) = next.await.map_err(WireError::from)??;
-        let last = part.last;
-        import = off_thread(move || import.add_part(part).map(|()| import)).await?;
-        if last {
-            return Ok(import);
+    let (sender, mut arrived) = mpsc::channel(PARTS_AHEAD);
+    let storing = off_thread(move || {
+        while let Some(part) = arrived.blocking_recv() {
+            import.add_part(part)?;
         }
-    }
+        Ok(import)
+    });
+    let receiving = async move {
+        loop {
+            let (part, _) = timeout(STALL_TIMEOUT, line.read::<SnapshotPart>()).await??;
+            let last = part.last;
+            // If storing has failed, it says why.
+            if sender.send(part).await.is_err() || last {
+                return Ok::<_, WireError>(());
+            }
+        }
+    };
+    let (import, received) = tokio::join!(storing, receiving);
+    let import = import?;
+    Ok(received.map(|()| import)?)
 }

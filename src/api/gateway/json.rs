@@ -69,3 +69,30 @@ pub fn in_stream(reply: Result<Vec<u8>, Status>) -> Vec<u8> {
         Err(status) => [br#"{"error":"#, &from_status(&status)[..], b"}"].concat(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_body_is_refused_or_becomes_a_valid_message() {
+        let pool = prost_reflect::DescriptorPool::decode(quorate_proto::API_DESCRIPTORS).unwrap();
+        let txn = pool.get_message_by_name("etcdserverpb.TxnRequest").unwrap();
+        let whole = br#"{"compare":[{"key":"YQ==","target":"MOD","mod_revision":"1e2"}],"success":
+            [{"requestTxn":{"failure":[{"request_range":{"limit":-1,"sort_order":2,"keysOnly":true}}]}}]}"#;
+        let (mut rng, mut accepted) = (StdRng::seed_from_u64(1), 0);
+        for _ in 0..5000 {
+            let (mut body, [to, from]) =
+                (whole.to_vec(), [(); 2].map(|()| rng.random_range(..whole.len())));
+            let stretch = &whole[from..whole.len().min(from + rng.random_range(0..12))];
+            body.splice(to..to + rng.random_range(0..2), stretch.iter().copied());
+            if let Ok(encoded) = to_protobuf(&body, &txn) {
+                accepted += 1;
+                DynamicMessage::decode(txn.clone(), &encoded[..]).unwrap();
+            }
+        }
+        assert!((100..4900).contains(&accepted), "{accepted}");
+    }
+}

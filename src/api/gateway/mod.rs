@@ -81,7 +81,12 @@ impl Route {
             return replies::refusal(&Status::unimplemented("Method Not Allowed"));
         }
         match self.call(head, bytes_of(body)).await {
-            Ok(replies) => replies::over_http(replies, self.method.is_server_streaming()).await,
+            Ok((replies, extensions)) => {
+                let mut response =
+                    replies::over_http(replies, self.method.is_server_streaming()).await;
+                response.extensions_mut().extend(extensions);
+                response
+            }
             Err(status) => replies::refusal(&status),
         }
     }
@@ -91,7 +96,7 @@ impl Route {
         &self,
         head: Parts,
         json: impl Stream<Item = Result<Bytes, Status>> + Send + 'static,
-    ) -> Result<Replies, Status> {
+    ) -> Result<(Replies, http::Extensions), Status> {
         let mut messages =
             JsonMessages::new(json.boxed(), self.method.input(), self.json_bytes_max);
         let frames = if self.method.is_client_streaming() {
@@ -106,7 +111,9 @@ impl Route {
         *request.uri_mut() = self.uri.clone();
         *request.headers_mut() = metadata(&head.headers);
         *request.extensions_mut() = head.extensions;
-        Ok(replies::as_json(self.grpc.call(request).await, self.method.output()))
+        let mut response = self.grpc.call(request).await;
+        let extensions = std::mem::take(response.extensions_mut());
+        Ok((replies::as_json(response, self.method.output()), extensions))
     }
 }
 

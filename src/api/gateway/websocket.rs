@@ -51,7 +51,7 @@ async fn reply(
     let text = |json: Vec<u8>| Message::text(String::from_utf8_lossy(&json).into_owned());
     let body = futures_util::stream::poll_fn(move |cx| body.poll_recv(cx)).map(Ok);
     let mut replies = match route.call(head, body).await {
-        Ok(replies) => replies,
+        Ok((replies, _)) => replies,
         Err(status) => return sink.send(text(json::from_status(&status))).await,
     };
     while let Some(reply) = replies.next().await {

@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io"
 	"slices"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"quorate/tests/compat/cluster"
-	"quorate/tests/compat/migration/snapshot"
 )
 
 // upkeep is how many megabytes of history a cluster holds, half of them overwritten, when its leader
@@ -28,7 +26,7 @@ const (
 
 func (megabytes upkeep) configure(config *cluster.Config) { catchUp(megabytes).configure(config) }
 
-func (megabytes upkeep) run(ctx context.Context, programs cluster.Programs, c *cluster.Cluster) (measurement, error) {
+func (megabytes upkeep) run(ctx context.Context, _ cluster.Programs, c *cluster.Cluster) (measurement, error) {
 	leader, err := c.Leader(ctx)
 	if err != nil {
 		return nil, err
@@ -37,7 +35,6 @@ func (megabytes upkeep) run(ctx context.Context, programs cluster.Programs, c *c
 	if err := errors.Join(fill(ctx, kv, keys), fill(ctx, kv, keys), c.CatchUp(ctx)); err != nil {
 		return nil, err
 	}
-	backup := filepath.Join(leader.Dir(), "backup")
 	chores := []struct {
 		name string
 		do   func() error
@@ -48,7 +45,7 @@ func (megabytes upkeep) run(ctx context.Context, programs cluster.Programs, c *c
 			_, err := kv.Compact(ctx, &pb.CompactionRequest{Revision: int64(2*keys + 1), Physical: true})
 			return err
 		}},
-		{"backup", func() error { return snapshot.Save(ctx, programs, leader, backup) }},
+		{"backup", func() error { return discardBackup(ctx, leader) }},
 		{"defragmentation", func() error {
 			_, err := pb.NewMaintenanceClient(leader.Conn()).Defragment(ctx, &pb.DefragmentRequest{})
 			return err
@@ -70,7 +67,19 @@ func (megabytes upkeep) run(ctx context.Context, programs cluster.Programs, c *c
 			m = append(m, figure{name: chore.name + ", s", value: time.Since(began).Seconds(), decimals: 2})
 		}
 	}
-	return m, errors.Join(os.Remove(backup), checkFilled(ctx, kv, keys))
+	return m, checkFilled(ctx, kv, keys)
+}
+
+// A backup belongs on another machine. Saved here, the client's own sync would hold up the logs.
+func discardBackup(ctx context.Context, m *cluster.Member) error {
+	stream, err := pb.NewMaintenanceClient(m.Conn()).Snapshot(ctx, &pb.SnapshotRequest{})
+	for err == nil {
+		_, err = stream.Recv()
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
 }
 
 func longestWriteDuring(ctx context.Context, kv pb.KVClient, chore func() error) (time.Duration, error) {

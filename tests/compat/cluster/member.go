@@ -205,6 +205,9 @@ func (m *Member) Stop(signal syscall.Signal) error {
 	return context.Cause(p.exited)
 }
 
+// HasExited tells whether a member that was started has ended by itself.
+func (m *Member) HasExited() bool { return m.process.exited.Err() != nil }
+
 // AwaitExit waits for a member to end by itself, and returns its exit code.
 func (m *Member) AwaitExit() (int, error) {
 	p := m.process

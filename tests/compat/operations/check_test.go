@@ -14,13 +14,13 @@ import (
 func TestCheckClusterWorksOverMutualTLSWithAPasswordAndALearner(t *testing.T) {
 	program, ctx := clustertest.Programs(t).Quorate, clustertest.Context(t)
 	c := clustertest.Start(t, cluster.Config{Program: program, Size: 3, ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS, Settings: cluster.Settings{"bcrypt-cost": 4}})
+	require.NoError(t, c.EnableAuth(ctx))
 	learner, err := c.Grow()
 	require.NoError(t, err)
 	_, err = pb.NewClusterClient(c.Members[0].Conn()).MemberAdd(ctx, &pb.MemberAddRequest{PeerURLs: []string{learner.PeerURL()}, IsLearner: true})
 	require.NoError(t, err)
 	require.NoError(t, learner.Start())
 	require.NoError(t, learner.AwaitHealthy(ctx))
-	require.NoError(t, c.EnableAuth(ctx))
 	files := c.Members[0].ClientFiles
 
 	output, passed := run(t, program, "check", "cluster", "-w", "json", "--endpoints", c.Members[0].ClientAddress(), "--command-timeout=60s",

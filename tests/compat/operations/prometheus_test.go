@@ -24,7 +24,7 @@ import (
 const monitoring = "../../../config/monitoring/"
 
 func debians(t *testing.T, program string) string {
-	return filepath.Join(clustertest.Programs(t).Installed, program, "usr", "bin", program)
+	return filepath.Join(clustertest.Programs(t).Installed, "prometheus", "usr", "bin", program)
 }
 
 func loopback(t *testing.T) string {

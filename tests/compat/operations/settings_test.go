@@ -96,7 +96,7 @@ func TestCheckConfigReadsTheCertificatesUnlessToldNotTo(t *testing.T) {
 		{good.Cert, good.Key, "is valid", true},
 		{soon.Cert, soon.Key, "expires at", true},
 		{expired.Cert, expired.Key, "expired at", false},
-		{good.Cert, soon.Key, soon.Key, false},
+		{good.Cert, soon.Key, "does not match the private key", false},
 		{"/no/such.crt", good.Key, "/no/such.crt", false},
 	} {
 		text := fmt.Sprintf("listen-client-urls: https://127.0.0.1:1\nclient-transport-security:\n  cert-file: %s\n  key-file: %s\n", c.cert, c.key)

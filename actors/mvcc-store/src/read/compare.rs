@@ -47,12 +47,16 @@ impl Snapshot {
     }
 
     /// Runs a transaction whose branches hold only ranges.
-    pub fn read_txn(&self, txn: &pb::TxnRequest) -> Result<pb::TxnResponse, Failure> {
+    pub fn read_txn(
+        &self,
+        txn: &pb::TxnRequest,
+        pay: super::Pay<'_>,
+    ) -> Result<pb::TxnResponse, Failure> {
         let plan = self.plan(txn)?;
         let mut responses = Vec::new();
         for op in plan.ops {
             if let Some(Request::RequestRange(range)) = &op.request {
-                let response = Some(Response::ResponseRange(self.range(range)?));
+                let response = Some(Response::ResponseRange(self.range_paying(range, pay)?));
                 responses.push(pb::ResponseOp { response });
             }
         }

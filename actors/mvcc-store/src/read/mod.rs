@@ -9,5 +9,5 @@ mod versions;
 
 pub use compare::Plan;
 pub use hash::KvHash;
-pub use range::RangeChunk;
+pub use range::{Pay, RESPONSE_BYTES_MAX, RangeChunk};
 pub use versions::Version;

@@ -12,6 +12,13 @@ use quorate_proto::{KeyValue, KeyValueFields};
 use super::Version;
 use crate::{Failure, Snapshot};
 
+/// The most that a gRPC client takes.
+pub const RESPONSE_BYTES_MAX: usize = i32::MAX as usize;
+
+/// Is told of the memory that a read is about to take. Once it has said no, the read goes on only to
+/// tell it the rest, and its result is worthless.
+pub type Pay<'a> = &'a mut dyn FnMut(usize) -> bool;
+
 /// A stretch of a range, in key order.
 pub struct RangeChunk {
     pub kvs: Vec<KeyValue>,
@@ -34,8 +41,17 @@ impl Snapshot {
         }
     }
 
-    /// `count` is of all the keys in the range, whatever the filters and the limit leave out.
+    /// For a range that is known to be small.
     pub fn range(&self, request: &RangeRequest) -> Result<RangeResponse, Failure> {
+        self.range_paying(request, &mut |_| true)
+    }
+
+    /// `count` is of all the keys in the range, whatever the filters and the limit leave out.
+    pub fn range_paying(
+        &self,
+        request: &RangeRequest,
+        pay: Pay<'_>,
+    ) -> Result<RangeResponse, Failure> {
         let at = self.readable(request.revision)?;
         let limit = usize::try_from(request.limit).ok().filter(|n| *n > 0).unwrap_or(usize::MAX);
         let order = Order::of(request);
@@ -45,13 +61,21 @@ impl Snapshot {
             None => limit.saturating_add(1),
         };
 
-        let (mut count, mut found) = (0, Vec::new());
+        let size = |version: &Version<'_>| {
+            if request.keys_only { version.fields().key.len() } else { version.encoded().len() }
+        };
+        // Only the sort can tell which values will be in the response.
+        let sifts = order.is_some() && limit < usize::MAX;
+
+        let (mut count, mut matches, mut found, mut paid) = (0, 0, Vec::new(), true);
         self.each_key(&KeyRange::new(&request.key, &request.range_end), at, |_, position| {
             count += 1;
-            if found.len() < wanted {
+            if matches < wanted {
                 let version = self.version(position)?;
                 if passes_filters(request, &version) {
-                    found.push(version);
+                    matches += 1;
+                    paid = pay(2 * size_of_val(&version) + if sifts { 0 } else { size(&version) });
+                    found.extend(paid.then_some(version));
                 }
             }
             Ok(ControlFlow::Continue(()))
@@ -60,10 +84,15 @@ impl Snapshot {
             found.sort_by(|a, b| order.compare(&a.fields(), &b.fields()));
         }
 
+        let more = found.len() > limit;
+        found.truncate(limit);
+        if sifts {
+            paid = pay(found.iter().map(size).sum());
+        }
         Ok(RangeResponse {
             header: self.header(),
-            more: found.len() > limit,
-            kvs: found.iter().take(limit).map(|version| present(request, version)).collect(),
+            more,
+            kvs: found.iter().filter(|_| paid).map(|version| present(request, version)).collect(),
             count,
         })
     }

@@ -27,6 +27,8 @@ pub struct Writer<'a> {
     lease_changes: &'a mut Vec<LeaseChange>,
     /// Whether anyone waits for the outcome. If not, the reads that only fill it are skipped.
     answered: bool,
+    /// What a transaction's ranges have taken.
+    read_bytes: usize,
 }
 
 impl<'a> Writer<'a> {
@@ -37,7 +39,7 @@ impl<'a> Writer<'a> {
         answered: bool,
     ) -> Self {
         let revision = store.revision().next();
-        Self { store, revision, changed: 0, changes, lease_changes, answered }
+        Self { store, revision, changed: 0, changes, lease_changes, answered, read_bytes: 0 }
     }
 
     /// A refusal leaves no trace.

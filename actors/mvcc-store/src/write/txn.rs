@@ -1,10 +1,11 @@
 //! Runs the operations that a transaction's comparisons chose.
 
+use quorate_messages::Error;
 use quorate_proto::etcdserverpb::{self as pb, request_op::Request, response_op::Response};
 
 use super::Writer;
-use crate::Failure;
 use crate::read::Plan;
+use crate::{Failure, RESPONSE_BYTES_MAX};
 
 impl Writer<'_> {
     pub(super) fn txn(&mut self, txn: &pb::TxnRequest) -> Result<pb::TxnResponse, Failure> {
@@ -14,6 +15,8 @@ impl Writer<'_> {
         let several_ops = plan.ops.len() > 1 || !plan.nested.is_empty();
         let undo = several_ops.then(|| (self.store.view.clone(), self.changes.len()));
         match self.run(plan) {
+            // The other members, which skip the ranges, have applied it, so it is not undone.
+            Ok(_) if self.read_bytes > RESPONSE_BYTES_MAX => Err(Error::ResponseTooLarge.into()),
             Ok(response) => Ok(pb::TxnResponse { header: self.store.header(), ..response }),
             Err(failure) => {
                 if let Some((view, change_count)) = undo {
@@ -40,7 +43,11 @@ impl Writer<'_> {
                 }
                 // Planning checked its revision, so skipping it cannot change the outcome.
                 Some(Request::RequestRange(range)) if self.answered => {
-                    Some(Response::ResponseRange(self.store.range(range)?))
+                    let mut pay = |bytes| {
+                        self.read_bytes += bytes;
+                        self.read_bytes <= RESPONSE_BYTES_MAX
+                    };
+                    Some(Response::ResponseRange(self.store.range_paying(range, &mut pay)?))
                 }
                 Some(Request::RequestRange(_)) | None => None,
             };

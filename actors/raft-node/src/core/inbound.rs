@@ -10,7 +10,7 @@ use raft::SnapshotStatus;
 use raft::eraftpb::{Message, MessageType};
 
 use super::Core;
-use crate::entries;
+use crate::{NUMBER_MAX, entries};
 
 impl Core {
     pub fn peer_event(&mut self, event: PeerEvent, now: Time) -> Result<(), Fault> {
@@ -79,6 +79,10 @@ impl Core {
             // The leader sends them again once this member has caught up with itself.
             MessageType::MsgAppend if !message.entries.is_empty() && self.is_backlogged() => {}
             MessageType::MsgTimeoutNow if !self.may_take_over() => {}
+            MessageType::MsgTimeoutNow
+            | MessageType::MsgRequestPreVoteResponse
+            | MessageType::MsgRequestVoteResponse
+                if self.would_win_too_soon() => {}
             _ => self.step(message),
         }
         Ok(())
@@ -116,7 +120,9 @@ impl Core {
 
     /// A snapshot that raft does not want is dropped here, which removes its file.
     fn receive_snapshot(&mut self, from: MemberId, term: Term, staged: StagedSnapshot) {
-        if term.0 == 0 || self.is_installing() {
+        let is_in_range =
+            (1..=NUMBER_MAX).contains(&term.0) && staged.index.0.max(staged.term.0) <= NUMBER_MAX;
+        if !is_in_range || self.is_installing() {
             return;
         }
         let mut message = Message {
@@ -144,12 +150,21 @@ impl Core {
 fn is_well_formed(message: &Message) -> bool {
     use MessageType::*;
 
+    let Message { term, log_term, commit_term, index, commit, reject_hint, .. } = *message;
     match message.msg_type {
+        _ if [term, log_term, commit_term, index, commit, reject_hint]
+            .iter()
+            .any(|n| *n > NUMBER_MAX) =>
+        {
+            false
+        }
+        _ if message.request_snapshot != 0 => false,
         MsgReadIndex => message.term == 0 && message.entries.len() == 1,
         MsgAppend => {
             let mut indexes = message.entries.iter().map(|entry| entry.index).zip(1..);
-            message.term > 0
-                && indexes.all(|(index, n)| message.index.checked_add(n) == Some(index))
+            let terms = message.entries.iter().map(|entry| entry.term);
+            [1, log_term].into_iter().chain(terms).chain([term]).is_sorted()
+                && indexes.all(|(own, n)| own == index + n)
         }
         MsgAppendResponse
         | MsgHeartbeat

@@ -72,9 +72,20 @@ impl Core {
     }
 
     pub(super) fn campaign_if_alone(&mut self) {
-        if self.raw.raft.prs().is_singleton() && self.raw.raft.promotable() {
+        if self.is_sole_candidate() && !self.would_win_too_soon() {
             self.raw.campaign().expect("a campaign is a local message");
         }
+    }
+
+    fn is_sole_candidate(&self) -> bool {
+        !self.is_leader() && self.raw.raft.prs().is_singleton() && self.raw.raft.promotable()
+    }
+
+    /// Raft panics if it takes office with entries that are not synced. Requests for votes wait for
+    /// the disk, but a follower that has just become the only voter needs none.
+    pub(super) fn would_win_too_soon(&self) -> bool {
+        let log = &self.raw.raft.raft_log;
+        self.is_sole_candidate() && log.persisted < log.last_index()
     }
 
     /// Raft would draw this from the thread's generator, which no seed replays.
@@ -85,7 +96,7 @@ impl Core {
 
     pub(super) fn tick_raft(&mut self, now: Time) {
         // A campaign reads the entries after the applied one, which a snapshot has just removed.
-        if self.is_installing() {
+        if self.is_installing() || self.would_win_too_soon() {
             return;
         }
         if self.raw.raft.election_elapsed == 0 {

@@ -78,9 +78,13 @@ impl Core {
 
     /// Takes a committed change into effect, and returns the command that it carries.
     pub(super) fn reconfigure(&mut self, entry: &Entry, now: Time) -> bytes::Bytes {
-        let change = ConfChange::parse_from_carllerche_bytes(&entry.data);
-        let change = change.expect("a leader appends only the changes that it made");
-        self.raw.apply_conf_change(&change).expect("a change never removes the last voter");
+        let change = ConfChange::parse_from_carllerche_bytes(&entry.data).ok();
+        let Some(change) = change.filter(|change| self.raw.apply_conf_change(change).is_ok())
+        else {
+            // No leader of this release appends such a change. The applier stops at a command without one.
+            let unknown = command::Kind::Members(MemberChange::default());
+            return Command { kind: Some(unknown) }.encode_to_vec().into();
+        };
         if change.change_type == ConfChangeType::RemoveNode {
             self.leadership.forget(MemberId(change.node_id));
         }

@@ -166,6 +166,7 @@ impl Core {
     pub fn persisted(&mut self, number: u64) {
         self.persistence.written(number);
         self.release_persisted();
+        self.campaign_if_alone();
     }
 
     pub fn store_progress(&mut self, progress: StoreProgress) {

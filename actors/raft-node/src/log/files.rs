@@ -7,7 +7,17 @@ use std::path::{Path, PathBuf};
 
 const EXTENSION: &str = ".log";
 
+pub struct Geometry {
+    pub segment_bytes: u64,
+    /// Syncing within a file is about twice as fast as syncing its growth, so zeros are laid ahead.
+    pub runway_bytes: usize,
+}
+
 pub trait LogFiles: Send {
+    fn geometry(&self) -> Geometry {
+        Geometry { segment_bytes: 32 << 20, runway_bytes: 1 << 20 }
+    }
+
     /// The segments' numbers, ascending. The list is durable, even if a crash cut a change to it short.
     fn list(&self) -> io::Result<Vec<u64>>;
 

@@ -18,15 +18,11 @@ use std::time::Duration;
 use quorate_messages::{Fault, LogIndex, Stopwatch};
 use quorate_proto::quorate::{LogBatch, log_record::Kind};
 
-pub use files::{DiskFiles, LogFiles};
+pub use files::{DiskFiles, Geometry, LogFiles};
 pub use recovery::RecoveredLog;
 pub use writer::{LogRequest, LogWrite, LogWriter, Persisted};
 
 /// A segment is closed by the first frame that takes it past this size.
-const SEGMENT_BYTES: u64 = 32 << 20;
-/// Syncing within a file is about twice as fast as syncing its growth, so zeros are laid ahead.
-const RUNWAY_BYTES: usize = 1 << 20;
-
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
     #[error("cannot use the log at {file}: {source}")]
@@ -76,7 +72,8 @@ impl Log {
     /// Returns once the batch is durable.
     pub fn append(&mut self, batch: &LogBatch) -> Result<Cost, LogError> {
         let mut watch = Stopwatch::start();
-        if self.offset >= SEGMENT_BYTES {
+        let Geometry { segment_bytes, runway_bytes } = self.files.geometry();
+        if self.offset >= segment_bytes {
             self.start_segment()?;
         }
         let number = self.open.number;
@@ -84,8 +81,8 @@ impl Log {
         frame::encode(number, self.offset, batch, &mut self.buffer);
         let end = self.offset + self.buffer.len() as u64;
         // For large frames the zeros would cost more than they save.
-        if end > self.length && self.buffer.len() < RUNWAY_BYTES / 8 {
-            self.buffer.resize(RUNWAY_BYTES, 0);
+        if end > self.length && self.buffer.len() < runway_bytes / 8 {
+            self.buffer.resize(runway_bytes, 0);
         }
 
         let written = self.files.write(number, self.offset, &self.buffer);
@@ -96,7 +93,7 @@ impl Log {
         self.length = self.length.max(self.offset + self.buffer.len() as u64);
         self.offset = end;
         self.buffer.clear();
-        self.buffer.shrink_to(4 * RUNWAY_BYTES);
+        self.buffer.shrink_to(4 * runway_bytes);
         self.account(batch);
         Ok(cost)
     }

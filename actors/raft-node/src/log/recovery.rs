@@ -11,6 +11,7 @@ use quorate_proto::quorate::{
 
 use super::frame::{self, Frame};
 use super::{Log, LogError, LogFiles, Segment, io_error};
+use crate::NUMBER_MAX;
 
 /// A log that holds the database's last entry, or begins right after it.
 #[derive(Debug, PartialEq)]
@@ -35,6 +36,9 @@ impl Log {
         files: Box<dyn LogFiles>,
         applied: LogPoint,
     ) -> Result<(Self, RecoveredLog), LogError> {
+        if applied.index.max(applied.term) > NUMBER_MAX {
+            return Err(LogError::Mismatch("the database's last entry is out of range".into()));
+        }
         let (mut log, replay) = Self::read(files, applied.index <= 1)?;
         let recovered = replay.line_up(applied)?;
         log.seal_tail()?;
@@ -143,6 +147,13 @@ impl Replay {
     fn add(&mut self, batch: LogBatch) -> Result<(), &'static str> {
         for record in batch.records {
             match record.kind.ok_or("a record is of an unknown kind")? {
+                Kind::State(VoteState { term, commit: index, .. })
+                | Kind::Reset(LogPoint { term, index })
+                | Kind::Entry(LogEntry { term, index, .. })
+                    if term.max(index) > NUMBER_MAX =>
+                {
+                    return Err("a term or an index is out of range");
+                }
                 Kind::State(state) => self.state = Some(state),
                 Kind::Reset(base) => {
                     self.base = Some(base);

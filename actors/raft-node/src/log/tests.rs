@@ -94,7 +94,7 @@ fn a_flipped_bit_in_any_frame_even_the_last_is_refused_with_its_place() {
 fn trimming_removes_whole_segments_and_keeps_the_vote() {
     let dir = tempfile::tempdir().unwrap();
     let (mut log, _) = open(dir.path(), FOUNDED).unwrap();
-    log.append(&batch(2, 2..=3, SEGMENT_BYTES as usize / 2)).unwrap();
+    log.append(&batch(2, 2..=3, log.files.geometry().segment_bytes as usize / 2)).unwrap();
     log.append(&batch(2, 4..=5, 1)).unwrap();
 
     log.trim(LogIndex(2)).unwrap();

@@ -37,6 +37,7 @@ func InNamespaces(t *testing.T, test func()) {
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "in new user, network and mount namespaces:\n%s", output)
 	require.Contains(t, string(output), "--- PASS: "+t.Name())
+	t.Logf("%s", output)
 }
 
 func raiseLoopback(t *testing.T) {

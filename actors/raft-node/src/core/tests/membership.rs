@@ -41,3 +41,26 @@ fn nobody_hears_that_a_change_has_committed_before_the_leaders_disk_has() {
     rig.ticks(1);
     assert_eq!(removal.try_take(), APPLIED);
 }
+
+#[test]
+fn a_follower_that_becomes_the_only_voter_takes_office_only_once_its_log_is_synced() {
+    let mut rig = Rig::new(2);
+    rig.ticks(25);
+    let leader = rig.leader_of(0).unwrap();
+    let heir = 1 - leader;
+    let _removal = rig.change(leader, Remove(id(leader).0));
+    rig.run(leader);
+    for packet in std::mem::take(&mut rig.wire) {
+        rig.deliver(packet).unwrap();
+    }
+    rig.run(heir);
+    rig.sites[heir].disk_hangs = true;
+    let _put = rig.propose(leader, "unsynced");
+    rig.run(leader);
+    rig.ticks(30);
+    assert_ne!(rig.leader_of(heir), Some(heir));
+
+    rig.sites[heir].disk_hangs = false;
+    rig.ticks(1);
+    assert_eq!(rig.leader_of(heir), Some(heir));
+}

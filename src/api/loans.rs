@@ -1,0 +1,155 @@
+//! The memory for large responses. A read borrows it as it goes, and it is given back when the
+//! client has taken the response, or has stalled. A read that finds none starts again in its turn.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use quorate_messages::{Envelope, Error};
+use quorate_mvcc_store::{Failure, Pay, RESPONSE_BYTES_MAX, Snapshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tonic::Status;
+use tonic::body::Body;
+
+use super::Member;
+
+/// Memory is lent in these, and a response's first is free.
+const UNIT_BYTES: usize = 1 << 20;
+/// While it is encoded a response takes twice its size. One that is larger than all this goes alone.
+pub const UNITS: usize = 256;
+/// Others may be waiting for the memory of a client that takes nothing.
+const STALL_MAX: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Loan(#[expect(dead_code, reason = "only dropped")] Arc<OwnedSemaphorePermit>);
+
+struct Purse {
+    lender: Arc<Semaphore>,
+    held: Option<OwnedSemaphorePermit>,
+    spent_bytes: usize,
+    /// From here on the read only counts.
+    is_short: bool,
+}
+
+impl Purse {
+    fn units_needed(&self) -> usize {
+        (self.spent_bytes / UNIT_BYTES).min(UNITS)
+    }
+
+    fn pay(&mut self, bytes: usize) -> bool {
+        self.spent_bytes += bytes;
+        let held = self.held.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
+        let lacking = self.units_needed().saturating_sub(held);
+        self.is_short |= self.spent_bytes > RESPONSE_BYTES_MAX;
+        if lacking > 0 && !self.is_short {
+            match (self.lender.clone().try_acquire_many_owned(lacking as u32), &mut self.held) {
+                (Ok(more), Some(held)) => held.merge(more),
+                (Ok(first), None) => self.held = Some(first),
+                (Err(_), _) => self.is_short = true,
+            }
+        }
+        !self.is_short
+    }
+}
+
+impl Member {
+    /// The read may be made more than once, each time on the latest view.
+    pub async fn read_on_loan<T: Send + 'static>(
+        self: &Arc<Self>,
+        envelope: &Envelope,
+        read: impl Fn(&Snapshot, Pay<'_>) -> Result<T, Failure> + Send + Sync + 'static,
+    ) -> Result<(T, Option<Loan>), Error> {
+        let (read, mut held) = (Arc::new(read), None);
+        loop {
+            let mut purse =
+                Purse { lender: self.lender.clone(), held, spent_bytes: 0, is_short: false };
+            let read = read.clone();
+            let attempt = move |store: &Snapshot| Ok((read(store, &mut |n| purse.pay(n))?, purse));
+            let (result, purse) = self.read_aside(envelope, attempt).await?;
+            if !purse.is_short {
+                return Ok((result, purse.held.map(Arc::new).map(Loan)));
+            }
+            if purse.spent_bytes > RESPONSE_BYTES_MAX {
+                return Err(Error::ResponseTooLarge);
+            }
+            // With a margin for what is written meanwhile. Nobody waits while holding any.
+            let units = (purse.units_needed() * 9 / 8 + 1).min(UNITS);
+            drop((result, purse));
+            let turn = self.lender.clone().acquire_many_owned(units as u32).await;
+            held = Some(turn.map_err(|_| Error::Stopped)?);
+        }
+    }
+}
+
+impl Loan {
+    pub fn attach<T>(loan: Option<Self>, message: T) -> tonic::Response<T> {
+        let mut response = tonic::Response::new(message);
+        loan.into_iter().for_each(|loan| drop(response.extensions_mut().insert(loan)));
+        response
+    }
+
+    /// The connection gets copies of small pieces. Whatever it held of the whole could not be taken
+    /// back from a client that has stalled.
+    pub fn cover(self, body: Body) -> Body {
+        let (sender, pieces) = mpsc::channel(1);
+        tokio::spawn(async move {
+            let _loan = self;
+            relay(body, sender).await
+        });
+        let frames = stream::unfold(Some(pieces), async |pieces| {
+            let mut pieces = pieces?;
+            match pieces.recv().await {
+                Some(piece) => Some((piece?, Some(pieces))),
+                None => Some((Err(Status::aborted("the client stopped reading")), None)),
+            }
+        });
+        Body::new(StreamBody::new(frames))
+    }
+}
+
+/// `None` is the body's end.
+type Piece = Option<Result<Frame<bytes::Bytes>, Status>>;
+
+async fn relay(body: Body, sender: mpsc::Sender<Piece>) -> Option<()> {
+    let (mut body, send) =
+        (pin!(body), async |piece| sender.send_timeout(piece, STALL_MAX).await.ok());
+    while let Some(frame) = body.frame().await {
+        match frame.map(Frame::into_data) {
+            Ok(Ok(data)) => {
+                for piece in data.chunks(UNIT_BYTES / 4) {
+                    send(Some(Ok(Frame::data(bytes::Bytes::copy_from_slice(piece))))).await?;
+                }
+            }
+            Ok(Err(trailers)) => send(Some(Ok(trailers))).await?,
+            Err(error) => send(Some(Err(error))).await?,
+        }
+    }
+    send(None).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lent(lender: &Arc<Semaphore>) -> Body {
+        let loan = Loan(Arc::new(lender.clone().try_acquire_owned().unwrap()));
+        loan.cover(Body::new("x".repeat(3 * UNIT_BYTES)))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn memory_comes_back_from_a_client_that_reads_leaves_or_stalls() {
+        let lender = Arc::new(Semaphore::new(1));
+        assert_eq!(lent(&lender).collect().await.unwrap().to_bytes().len(), 3 * UNIT_BYTES);
+        drop(lender.acquire().await);
+        drop(lent(&lender));
+        drop(lender.acquire().await);
+
+        let (stalled, began) = (lent(&lender), tokio::time::Instant::now());
+        drop(lender.acquire().await);
+        assert_eq!(began.elapsed(), STALL_MAX);
+        assert_eq!(stalled.collect().await.unwrap_err().message(), "the client stopped reading");
+    }
+}

@@ -1,0 +1,57 @@
+package faults
+
+import (
+	"encoding/binary"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate/tests/compat/cluster"
+)
+
+// A knob is one of the numbers that tests/faults/disk.c reads, in its order.
+type knob int
+
+const (
+	syncDelayMilliseconds knob = iota
+	hung
+	failing
+	full
+	fuse
+	rareFuse
+	knobs
+)
+
+type disk struct {
+	t    *testing.T
+	file *os.File
+}
+
+func preloadDiskFaults(t *testing.T) {
+	library := filepath.Join(t.TempDir(), "disk.so")
+	output, err := exec.Command("cc", "-shared", "-fPIC", "-O1", "-o", library, "../../faults/disk.c", "-ldl").CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	t.Setenv("LD_PRELOAD", library)
+}
+
+func newDisk(t *testing.T, m *cluster.Member) *disk {
+	file, err := os.Create(filepath.Join(m.Dir(), "disk-faults"))
+	require.NoError(t, err)
+	require.NoError(t, file.Truncate(4*int64(knobs)))
+	t.Cleanup(func() { file.Close() })
+	return &disk{t, file}
+}
+
+func (d *disk) set(k knob, value int) {
+	_, err := d.file.WriteAt(binary.NativeEndian.AppendUint32(nil, uint32(value)), 4*int64(k))
+	require.NoError(d.t, err)
+}
+
+func (d *disk) heal() {
+	for k := range knobs {
+		d.set(k, 0)
+	}
+}

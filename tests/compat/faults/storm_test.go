@@ -1,0 +1,171 @@
+package faults
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate/tests/compat/cluster"
+	"quorate/tests/compat/cluster/clustertest"
+)
+
+const (
+	stormLasts   = 15 * time.Second
+	harmLastsMax = 3500 * time.Millisecond
+	lullMax      = 1500 * time.Millisecond
+)
+
+type harm struct {
+	name string
+	// fatal is for a harm that the member may die of.
+	fatal bool
+	do    func(*rig, *cluster.Member, *rand.Rand)
+}
+
+func signal(s syscall.Signal) func(*rig, *cluster.Member, *rand.Rand) {
+	return func(r *rig, m *cluster.Member, _ *rand.Rand) { require.NoError(r.t, syscall.Kill(m.PID(), s)) }
+}
+
+func turn(k knob, least, most int) func(*rig, *cluster.Member, *rand.Rand) {
+	return func(r *rig, m *cluster.Member, random *rand.Rand) { r.disks[m].set(k, least+random.IntN(most-least+1)) }
+}
+
+var harms = []harm{
+	{"kill -9", true, signal(syscall.SIGKILL)},
+	{"SIGTERM", true, signal(syscall.SIGTERM)},
+	{"SIGSTOP", false, signal(syscall.SIGSTOP)},
+	{"crash at an fdatasync", true, turn(fuse, 1, 60)},
+	{"crash at an fsync or rename", true, turn(rareFuse, 1, 4)},
+	{"slow disk", false, turn(syncDelayMilliseconds, 50, 1200)},
+	{"hung disk", false, turn(hung, 1, 1)},
+	{"failing disk", true, turn(failing, 1, 1)},
+	{"full disk", false, turn(full, 1, 1)},
+	{"jitter and loss", false, func(r *rig, _ *cluster.Member, _ *rand.Rand) { r.network.degrade() }},
+	{"isolation", false, func(r *rig, m *cluster.Member, _ *rand.Rand) {
+		for _, other := range r.Members {
+			r.network.cut(m, other)
+			r.network.cut(other, m)
+		}
+	}},
+	{"one link cut one way", false, func(r *rig, m *cluster.Member, random *rand.Rand) {
+		r.network.cut(m, r.Members[random.IntN(len(r.Members))])
+	}},
+}
+
+// strike harms some members at once, and then heals and restarts them.
+func (r *rig) strike(random *rand.Rand, doomed map[*cluster.Member]bool) {
+	victims := random.Perm(len(r.Members))[:1+random.IntN(1+random.IntN(len(r.Members)))]
+	r.revive(doomed)
+	for _, victim := range victims {
+		m, h := r.Members[victim], harms[random.IntN(len(harms))]
+		if !doomed[m] {
+			r.t.Logf("%s %s: %s", time.Now().UTC().Format("15:04:05.000"), m.Name, h.name)
+			doomed[m] = h.fatal
+			h.do(r, m, random)
+		}
+	}
+	time.Sleep(time.Duration(random.Int64N(int64(harmLastsMax))))
+	r.network.heal()
+	for _, m := range r.Members {
+		r.disks[m].heal()
+		// It fails only for a member that has died.
+		_ = syscall.Kill(m.PID(), syscall.SIGCONT)
+	}
+	r.revive(doomed)
+}
+
+// revive starts the doomed anew. One that has outlived its harm is killed first.
+func (r *rig) revive(doomed map[*cluster.Member]bool) {
+	for _, m := range r.Members {
+		if doomed[m] {
+			_ = m.Stop(syscall.SIGKILL) // It has probably ended already.
+			require.NoError(r.t, m.Start())
+			doomed[m] = false
+		}
+		require.False(r.t, m.HasExited(), "%s has stopped for no reason", m.Name)
+	}
+}
+
+func TestAStormLosesNoWriteAndLeavesAHistoryThatIsLinearizable(t *testing.T) {
+	clustertest.InNamespaces(t, func() {
+		seed, err := strconv.ParseUint(cmp.Or(os.Getenv("COMPAT_SEED"), "1"), 10, 64)
+		require.NoError(t, err)
+		stream := func(n int) *rand.Rand { return rand.New(rand.NewPCG(seed, uint64(n))) }
+		random := stream(0)
+		r := startRig(t, []int{1, 3, 3, 3, 3, 5}[random.IntN(6)], cluster.Settings{
+			"snapshot-count": 20, "snapshot-catchup-entries": []int{5, 5000}[random.IntN(2)], "watch-progress-notify-interval": "200ms",
+		})
+
+		h, nexts := newHistory(), make([]atomic.Int64, len(r.Members))
+		calling, stopCalling := context.WithCancel(t.Context())
+		watching, stopWatching := context.WithCancel(t.Context())
+		var callers, watchers sync.WaitGroup
+		defer func() { stopCalling(); stopWatching() }()
+		for n, m := range r.Members {
+			client := r.client(m)
+			nexts[n].Store(2)
+			watchers.Go(func() { h.watch(watching, client, &nexts[n]) })
+			for caller := range 3 {
+				callers.Go(func() { h.call(calling, client, fmt.Sprint(m.Name, "/", caller), stream(2+3*n+caller)) })
+			}
+		}
+		everywhere := r.client(r.Members...)
+		callers.Go(func() { h.maintain(calling, everywhere, stream(1)) })
+
+		for doomed := map[*cluster.Member]bool{}; h.now() < stormLasts; {
+			time.Sleep(time.Duration(random.Int64N(int64(lullMax))))
+			r.strike(random, doomed)
+		}
+		stopCalling()
+		callers.Wait()
+		last := r.awaitAgreement(h, nexts)
+		stopWatching()
+		watchers.Wait()
+		require.Empty(t, h.verdict())
+		require.NotContains(t, r.Logs(), "panicked")
+		t.Logf("checked %d calls and %d revisions on %d members", len(h.calls), last, len(r.Members))
+	})
+}
+
+// awaitAgreement returns the revision at which every member takes a write, has the same hash, and has
+// served its watcher.
+func (r *rig) awaitAgreement(h *history, nexts []atomic.Int64) (last int64) {
+	client, attempt := r.client(r.Members...), 0
+	for _, m := range r.Members {
+		through := r.client(m)
+		clustertest.Await(r.t, func(ctx context.Context) error {
+			attempt++
+			_, err := through.Put(ctx, "key/last", fmt.Sprint("last#", attempt))
+			return err
+		})
+	}
+	clustertest.Await(r.t, func(ctx context.Context) error {
+		hashes := map[string]bool{}
+		for n, m := range r.Members {
+			reply, err := client.HashKV(ctx, m.ClientURL(), 0)
+			if err != nil {
+				return err
+			}
+			last = reply.Header.Revision
+			hashes[fmt.Sprint(last, reply.CompactRevision, reply.Hash)] = true
+			if nexts[n].Load() != last+1 || h.watched() != last {
+				return fmt.Errorf("%s is at revision %d, and its watcher waits for %d", m.Name, last, nexts[n].Load())
+			}
+		}
+		if len(hashes) > 1 {
+			return fmt.Errorf("the members differ: %v", hashes)
+		}
+		return nil
+	})
+	return last
+}

@@ -1,0 +1,103 @@
+//! What lies between members. It is harsher than TCP: packets can also repeat and overtake.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use quorate_messages::consensus::PeerEvent;
+use quorate_messages::peer::ToPeer;
+use quorate_messages::snapshot::StagedSnapshot;
+use quorate_messages::{Fault, MemberId, Term};
+use quorate_proto::quorate::{SnapshotPart, peer_message::Kind};
+use rand::prelude::*;
+
+use crate::World;
+use crate::disk::Disk;
+use crate::process::Input;
+
+const STRAY_DELAY_MAX: Duration = Duration::from_secs(4);
+const TRANSFER_MAX: Duration = Duration::from_millis(700);
+
+#[derive(Default)]
+pub struct Network {
+    /// From, and to.
+    pub cuts: BTreeSet<(MemberId, MemberId)>,
+    last_arrivals: BTreeMap<(MemberId, MemberId), Duration>,
+}
+
+impl Network {
+    pub fn joins(&self, a: MemberId, b: MemberId) -> bool {
+        !self.cuts.contains(&(a, b)) && !self.cuts.contains(&(b, a))
+    }
+}
+
+pub fn import(disk: &Disk, parts: Vec<SnapshotPart>) -> Result<StagedSnapshot, Fault> {
+    let mut import = quorate_mvcc_store::import(disk)?;
+    parts.into_iter().try_for_each(|part| import.add_part(part))?;
+    import.finish()
+}
+
+impl World {
+    pub(crate) fn send(&mut self, from: MemberId, message: ToPeer) -> Result<(), Fault> {
+        match message {
+            ToPeer::Messages { to, messages } => {
+                if self.rng.random_bool(self.weather.strays) {
+                    let messages = messages.clone();
+                    self.within(STRAY_DELAY_MAX, move |world| world.arrive(from, to, messages));
+                }
+                let soonest = self.now + self.micros(self.weather.packet_us.clone());
+                let arrival = self.network.last_arrivals.entry((from, to)).or_default();
+                *arrival = if self.weather.reordering { soonest } else { soonest.max(*arrival) };
+                let arrival = *arrival;
+                self.at(arrival, move |world| world.arrive(from, to, messages));
+            }
+            ToPeer::Snapshot { to, term } => {
+                let site = &self.sites[&from];
+                let (life, parts) =
+                    (site.life, site.process.as_ref().expect("it sends").export(&site.disk)?);
+                self.within(TRANSFER_MAX, move |world| {
+                    let delivered = world.take_snapshot(from, to, term, parts);
+                    if world.site(from).life == life {
+                        world.post(from, Input::Peer(PeerEvent::SnapshotSent { to, delivered }));
+                    }
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn gets_through(&mut self, from: MemberId, to: MemberId) -> bool {
+        if self.network.cuts.contains(&(from, to)) || self.rng.random_bool(self.weather.loss) {
+            return false;
+        }
+        let Some(receiver) = self.process(to) else { return false };
+        let is_removed = receiver.applier.cluster().has_removed(from.0);
+        if is_removed && self.network.joins(from, to) && !self.site(from).has_left {
+            self.leave(from);
+        }
+        !is_removed
+    }
+
+    fn arrive(&mut self, from: MemberId, to: MemberId, messages: Vec<Kind>) {
+        if self.gets_through(from, to) {
+            self.post(to, Input::Peer(PeerEvent::Received { from, messages, permit: None }));
+        } else if self.rng.random_bool(0.3) {
+            self.post(from, Input::Peer(PeerEvent::Unreachable(to)));
+        }
+    }
+
+    fn take_snapshot(
+        &mut self,
+        from: MemberId,
+        to: MemberId,
+        term: Term,
+        parts: Vec<SnapshotPart>,
+    ) -> bool {
+        if !self.gets_through(from, to) {
+            return false;
+        }
+        // After a blown fuse the member's next use of its disk stops it.
+        let Ok(snapshot) = import(&self.sites[&to].disk, parts) else { return false };
+        self.post(to, Input::Peer(PeerEvent::SnapshotReceived { from, term, snapshot }));
+        true
+    }
+}

@@ -1,0 +1,146 @@
+//! Simulated time, and the queue of all that is going to happen.
+
+use std::collections::BTreeMap;
+use std::fmt::Arguments;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use quorate_messages::{MemberId, Term};
+use rand::prelude::*;
+
+use crate::clients::Client;
+use crate::model::Model;
+use crate::network::Network;
+use crate::operator::Operator;
+use crate::site::Site;
+use crate::verdicts::Promises;
+use crate::watchers::Watcher;
+use crate::weather::Weather;
+
+/// A healed cluster has this long to elect a leader, catch up, and expire every lease.
+const SETTLING_MAX: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub counts: BTreeMap<&'static str, u64>,
+    /// Of all that was counted, and when. A replay has the same.
+    pub digest: u64,
+}
+
+impl Tally {
+    pub fn of(&self, what: &str) -> u64 {
+        self.counts.get(what).copied().unwrap_or(0)
+    }
+
+    pub fn absorb(&mut self, other: Self) {
+        other.counts.into_iter().for_each(|(what, n)| *self.counts.entry(what).or_default() += n);
+    }
+}
+
+type Event = Box<dyn FnOnce(&mut World)>;
+
+pub struct World {
+    pub weather: Weather,
+    pub tally: Tally,
+    /// The true time, which no member knows.
+    pub(crate) now: Duration,
+    pub(crate) rng: StdRng,
+    pub(crate) sites: BTreeMap<MemberId, Site>,
+    pub(crate) network: Network,
+    pub(crate) clients: Vec<Client>,
+    pub(crate) watchers: Vec<Watcher>,
+    pub(crate) operator: Operator,
+    pub(crate) model: Model,
+    pub(crate) promises: Promises,
+    pub(crate) leaders: BTreeMap<Term, MemberId>,
+    pub(crate) healed: bool,
+    /// By time, and then in the order in which they were planned.
+    events: BTreeMap<(Duration, u64), Event>,
+    planned: u64,
+    logging: bool,
+}
+
+impl World {
+    pub fn new(seed: u64, weather: Weather) -> Self {
+        let mut world = Self {
+            tally: Tally::default(),
+            now: Duration::ZERO,
+            rng: StdRng::seed_from_u64(seed),
+            sites: BTreeMap::new(),
+            network: Network::default(),
+            clients: Vec::new(),
+            watchers: Vec::new(),
+            operator: Operator::default(),
+            model: Model::new(weather.founders),
+            promises: Promises::default(),
+            leaders: BTreeMap::new(),
+            healed: false,
+            events: BTreeMap::new(),
+            planned: 0,
+            logging: std::env::var_os("SIMULATOR_LOG").is_some(),
+            weather,
+        };
+        world.found();
+        world.start_clients();
+        world.start_watchers();
+        world.operate();
+        world.plot();
+        world
+    }
+
+    pub fn run_for(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) {
+            self.now = next.key().0;
+            next.remove()(self);
+        }
+        self.now = end;
+    }
+
+    /// Heals everything, and checks that the cluster makes progress and its members end up equal.
+    pub fn settle(mut self) -> Tally {
+        self.heal();
+        let give_up_at = self.now + SETTLING_MAX;
+        while let Err(why) = self.is_settled() {
+            assert!(
+                self.now < give_up_at,
+                "the cluster does not settle: {why}\n{}",
+                self.describe()
+            );
+            self.run_for(Duration::from_millis(250));
+        }
+        self.check_members_are_equal();
+        self.count("runs", format_args!(""));
+        self.tally
+    }
+
+    pub(crate) fn at(&mut self, time: Duration, event: impl FnOnce(&mut Self) + 'static) {
+        self.planned += 1;
+        self.events.insert((time.max(self.now), self.planned), Box::new(event));
+    }
+
+    /// After a random time of up to `delay_max`.
+    pub(crate) fn within(&mut self, delay_max: Duration, event: impl FnOnce(&mut Self) + 'static) {
+        let delay = self.up_to(delay_max);
+        self.at(self.now + delay, event);
+    }
+
+    pub(crate) fn up_to(&mut self, max: Duration) -> Duration {
+        self.micros(0..=max.as_micros() as u64)
+    }
+
+    pub(crate) fn micros(&mut self, range: RangeInclusive<u64>) -> Duration {
+        Duration::from_micros(self.rng.random_range(range))
+    }
+
+    pub(crate) fn count(&mut self, what: &'static str, detail: Arguments<'_>) {
+        if self.logging {
+            println!("{:9.6} {what}: {detail}", self.now.as_secs_f64());
+        }
+        *self.tally.counts.entry(what).or_default() += 1;
+        let mut hasher = DefaultHasher::new();
+        (self.tally.digest, self.now, what).hash(&mut hasher);
+        self.tally.digest = hasher.finish();
+    }
+}

@@ -1,0 +1,41 @@
+use quorate_simulator::{Tally, run};
+
+fn run_all(seeds: impl IntoIterator<Item = u64>) -> Tally {
+    let mut total = Tally::default();
+    for seed in seeds {
+        println!("seed {seed}");
+        total.absorb(run(seed));
+    }
+    total
+}
+
+#[test]
+fn a_hundred_seeds_pass_and_between_them_meet_every_kind_of_trouble() {
+    let total = run_all(0..100);
+    for what in [
+        "changes of membership",
+        "crashes within a disk operation",
+        "databases fetched",
+        "defragmentations",
+        "leases expired",
+        "members that left",
+        "snapshots installed",
+        "torn writes",
+        "watches compacted",
+    ] {
+        assert!(total.of(what) >= 10, "{what}: {total:?}");
+    }
+}
+
+#[test]
+fn a_hundred_more_seeds_pass() {
+    assert_eq!(run_all(100..200).of("runs"), 100);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 200..210 {
+        assert_eq!(run(seed), run(seed));
+        assert_ne!(run(seed).digest, run(seed + 1).digest);
+    }
+}
