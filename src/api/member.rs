@@ -24,16 +24,13 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::task::TaskTracker;
 
 use super::Gatekeepers;
+use super::admission::Admission;
 use super::cluster::Promotions;
 use super::recent::RecentCalls;
 use super::series::Series;
 use crate::config::{Gate, Settings};
 use crate::telemetry::Sampling;
 
-/// Writes in flight may take this much memory. Past it they are refused.
-const WRITES_BYTES_MAX: usize = 128 << 20;
-/// What a write in flight takes beyond its own bytes.
-const WRITE_OVERHEAD_BYTES: usize = 4 << 10;
 /// Each reader holds one of the database's reader slots.
 const READERS_MAX: usize = 64;
 /// How long requests in flight get to finish once the member is stopping.
@@ -81,7 +78,7 @@ pub struct Member {
     pub tasks: TaskTracker,
     pub(super) lender: Arc<Semaphore>,
     phase: watch::Sender<Phase>,
-    writes: Arc<Semaphore>,
+    admission: Admission,
     readers: Arc<Semaphore>,
 }
 
@@ -105,7 +102,7 @@ impl Member {
             tasks: TaskTracker::new(),
             lender: Arc::new(Semaphore::new(super::loans::UNITS)),
             phase: watch::Sender::new(Phase::Joining),
-            writes: Arc::new(Semaphore::new(WRITES_BYTES_MAX)),
+            admission: Admission::default(),
             // More than the cores, so that a few long reads do not hold up all the short ones.
             readers: Arc::new(Semaphore::new((cores * 4).min(READERS_MAX))),
         }
@@ -238,12 +235,12 @@ impl Member {
 
     async fn propose(&self, envelope: &Envelope, command: Kind) -> Result<Outcome, Error> {
         let command = Command { kind: Some(command) }.encode_to_vec();
-        let share = (command.len() + WRITE_OVERHEAD_BYTES) as u32;
-        let permit = self.writes.clone().try_acquire_many_owned(share);
-        let permit = Some(permit.map_err(|_| self.count_failure(Error::TooManyRequests))?);
         envelope.timeline.enter(Stage::Queue);
+        // Half of the server's own timeout, so that a write that gets its turn has time to finish.
+        let turn = self.admission.admit(command.len(), self.settings.request_timeout() / 2).await;
+        let (_held, permit) = turn.map_err(|error| self.count_failure(error))?;
         let (reply, outcome) = Reply::channel();
-        let waiter = Waiter { envelope: envelope.clone(), reply, permit };
+        let waiter = Waiter { envelope: envelope.clone(), reply, permit: Some(permit) };
         self.links.propose.do_send(Propose { command: command.into(), only_in: None, waiter });
         // The others may commit it after this member has stopped.
         let unknown_fate = |error| if error == Error::Stopped { Error::Timeout } else { error };

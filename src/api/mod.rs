@@ -1,5 +1,6 @@
 //! What clients see. Each service turns requests into messages for the actors, through [`Member`].
 
+mod admission;
 mod auth;
 mod backup;
 mod callers;

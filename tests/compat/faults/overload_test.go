@@ -135,7 +135,7 @@ func TestTenTimesTheLoadIsRefusedAndTheLeaderAndLeasesHold(t *testing.T) {
 		r, ctx := startRig(t, 3, cluster.Settings{"quota-backend-bytes": 8 << 30}), clustertest.Context(t)
 		leader := clustertest.Leader(t, r.Cluster)
 		client, term := r.client(leader), r.term()
-		slowDisks(1000)(r)
+		slowDisks(400)(r)
 
 		var served, refused atomic.Int64
 		var senders sync.WaitGroup
@@ -160,9 +160,9 @@ func TestTenTimesTheLoadIsRefusedAndTheLeaderAndLeasesHold(t *testing.T) {
 		}
 		require.Less(t, peakHeapDuring(t, leader, func() error { response := <-expiry; return response.Err() }), 2048)
 		t.Logf("%d served, %d refused; a lease of 8 s ended after %v", served.Load(), refused.Load(), time.Since(began))
-		require.Less(t, time.Since(began), 16*time.Second)
+		require.Less(t, time.Since(began), 11*time.Second)
 		require.Positive(t, served.Load())
-		require.Greater(t, refused.Load(), served.Load())
+		require.Greater(t, refused.Load(), 2*served.Load())
 		stop()
 		slowDisks(0)(r)
 		require.Equal(t, term, r.term())
