@@ -16,8 +16,9 @@ use crate::Config;
 use crate::client::Dialling;
 use crate::config::ClientSettings;
 
-/// About 32 MiB. A write has some twenty spans, so the SDK's 2,048 would tear traces in any burst.
-const QUEUED_SPANS_MAX: usize = 65_536;
+/// About 12 MiB. A write has some twenty spans, so the SDK's 2,048 would tear traces in any burst.
+const QUEUED_SPANS_MAX: usize = 32_768;
+const BATCH_SPANS_MAX: usize = 2048;
 const EXPORT_INTERVAL: Duration = Duration::from_secs(1);
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -44,6 +45,9 @@ pub fn provider(Config { settings, otel, .. }: &Config) -> Result<SdkTracerProvi
     let mut batching = BatchConfigBuilder::default();
     if std::env::var_os("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
         batching = batching.with_max_queue_size(QUEUED_SPANS_MAX);
+    }
+    if std::env::var_os("OTEL_BSP_MAX_EXPORT_BATCH_SIZE").is_none() {
+        batching = batching.with_max_export_batch_size(BATCH_SPANS_MAX);
     }
     if std::env::var_os("OTEL_BSP_SCHEDULE_DELAY").is_none() {
         batching = batching.with_scheduled_delay(EXPORT_INTERVAL);

@@ -22,6 +22,7 @@ type catchUp int
 const (
 	storedValueBytes = 10_000
 	fillers          = 64
+	trickle          = 100 * time.Millisecond
 )
 
 func (megabytes catchUp) configure(config *cluster.Config) {
@@ -47,7 +48,8 @@ func (megabytes catchUp) run(ctx context.Context, _ cluster.Programs, c *cluster
 	if err := m.Start(); err != nil {
 		return nil, err
 	}
-	if err := awaitHealthyAtLength(ctx, m); err != nil {
+	// Without writes, an etcd learner can stay stuck after its snapshot.
+	if _, err := longestWriteDuring(ctx, pb.NewKVClient(leader.Conn()), trickle, func() error { return awaitHealthyAtLength(ctx, m) }); err != nil {
 		return nil, err
 	}
 	took := time.Since(began)

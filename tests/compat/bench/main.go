@@ -14,6 +14,7 @@ import (
 	"slices"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"quorate/tests/compat/cluster"
@@ -88,13 +89,23 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	}
 
 	for round := range b.rounds {
+		var turns errgroup.Group
+		if r.against == nil {
+			turns.SetLimit(1)
+		}
 		for _, server := range servers {
-			m, err := b.measure(ctx, server.program, server.experiment)
-			if err != nil {
-				return res, fmt.Errorf("%s: %w", server.name, err)
-			}
-			log.Printf("%s, round %d, %s: %v", r.name, round+1, server.name, m)
-			*server.rounds = append(*server.rounds, m)
+			turns.Go(func() error {
+				m, err := b.measure(ctx, server.program, server.experiment)
+				if err != nil {
+					return fmt.Errorf("%s: %w", server.name, err)
+				}
+				log.Printf("%s, round %d, %s: %v", r.name, round+1, server.name, m)
+				*server.rounds = append(*server.rounds, m)
+				return nil
+			})
+		}
+		if err := turns.Wait(); err != nil {
+			return res, err
 		}
 		// Taking turns to go first spreads any drift in the machine's speed over both.
 		slices.Reverse(servers)

@@ -13,7 +13,8 @@ type row struct {
 	experiment experiment
 	// quorateOnly is for what etcd would take hours over.
 	quorateOnly bool
-	// against, if set, is run on Quorate in the place of etcd.
+	// against, if set, is run on Quorate in the place of etcd, and at the same time: the difference
+	// is smaller than the machine's drift from one turn to the next.
 	against experiment
 }
 

@@ -54,7 +54,7 @@ func (megabytes upkeep) run(ctx context.Context, _ cluster.Programs, c *cluster.
 	var m measurement
 	for _, chore := range chores {
 		began := time.Now()
-		longest, err := longestWriteDuring(ctx, kv, chore.do)
+		longest, err := longestWriteDuring(ctx, kv, 0, chore.do)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", chore.name, err)
 		}
@@ -82,7 +82,7 @@ func discardBackup(ctx context.Context, m *cluster.Member) error {
 	return err
 }
 
-func longestWriteDuring(ctx context.Context, kv pb.KVClient, chore func() error) (time.Duration, error) {
+func longestWriteDuring(ctx context.Context, kv pb.KVClient, pause time.Duration, chore func() error) (time.Duration, error) {
 	done, longest := make(chan struct{}), make([]time.Duration, upkeepWriters)
 	var group errgroup.Group
 	for writer := range upkeepWriters {
@@ -97,7 +97,7 @@ func longestWriteDuring(ctx context.Context, kv pb.KVClient, chore func() error)
 				select {
 				case <-done:
 					return nil
-				default:
+				case <-time.After(pause):
 				}
 			}
 		})

@@ -31,11 +31,14 @@ func InNamespaces(t *testing.T, test func()) {
 	t.Parallel()
 	cmd := cluster.Confine(exec.CommandContext(Context(t), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$"))
 	cmd.Env = append(cmd.Env, outerMounts+"="+mounts)
-	cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNET | unix.CLONE_NEWNS
-	cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
-	cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+	cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWNET | unix.CLONE_NEWNS
+	if os.Getuid() != 0 {
+		cmd.SysProcAttr.Cloneflags |= unix.CLONE_NEWUSER
+		cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
+		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+	}
 	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "in new user, network and mount namespaces:\n%s", output)
+	require.NoError(t, err, "in new network and mount namespaces:\n%s", output)
 	require.Contains(t, string(output), "--- PASS: "+t.Name())
 	t.Logf("%s", output)
 }
