@@ -97,6 +97,16 @@ impl Core {
         change.context
     }
 
+    /// A member exits when it applies its removal. If it was one of two voters and committed that
+    /// itself, the other may not have heard, and could never be elected without it. So it applies
+    /// nothing, and answers requests for votes, until the other leads or turns it away.
+    pub(super) fn is_still_needed(&self) -> bool {
+        let progress = self.raw.raft.prs();
+        progress.is_singleton()
+            && progress.get(self.config.id.0).is_none()
+            && self.status().leader.is_none()
+    }
+
     /// Keeps the log from `index` on for a member that will start from there.
     pub(super) fn expect_member(&mut self, id: MemberId, index: LogIndex) {
         if self.is_leader()

@@ -208,6 +208,7 @@ impl Core {
             self.handle_ready(now);
         }
         while !self.persistence.is_reconfiguring()
+            && !self.is_still_needed()
             && let Some(entries) = self.backlog.next_batch()
         {
             self.effects.push(Effect::Apply(Committed::Entries(entries)));

@@ -64,3 +64,25 @@ fn a_follower_that_becomes_the_only_voter_takes_office_only_once_its_log_is_sync
     rig.ticks(1);
     assert_eq!(rig.leader_of(heir), Some(heir));
 }
+
+#[test]
+fn one_of_two_voters_that_commits_its_own_removal_stays_until_the_other_can_do_without_it() {
+    let mut rig = Rig::new(2);
+    rig.ticks(25);
+    let leader = rig.leader_of(0).unwrap();
+    let (heir, applied) = (1 - leader, rig.sites[leader].last_applied);
+    let _removal = rig.change(leader, Remove(id(leader).0));
+    for member in [leader, heir] {
+        rig.run(member);
+        for packet in std::mem::take(&mut rig.wire) {
+            rig.deliver(packet).unwrap();
+        }
+    }
+    rig.isolated.insert(leader);
+    rig.ticks(30);
+    assert_eq!((rig.leader_of(heir), rig.sites[leader].last_applied), (None, applied));
+
+    rig.isolated.clear();
+    rig.ticks(30);
+    assert_eq!(rig.leader_of(heir), Some(heir));
+}
