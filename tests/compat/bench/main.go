@@ -25,6 +25,7 @@ type bench struct {
 	programs cluster.Programs
 	dir      string
 	rounds   int
+	alone    bool
 	sizes
 }
 
@@ -32,6 +33,7 @@ func main() {
 	log.SetFlags(0)
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many rounds")
+	flag.BoolVar(&b.alone, "alone", false, "leave etcd out")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply each row's number of requests by this")
 	flag.IntVar(&b.permissions, "permissions", 10_000, "how many permissions the user with many has")
 	flag.IntVar(&b.cycles, "cycles", 1_000, "how often a member is added, promoted and removed")
@@ -84,7 +86,7 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	if r.against != nil {
 		servers[0].name, servers[0].program, servers[0].experiment = "baseline", b.programs.Quorate, r.against
 	}
-	if r.quorateOnly {
+	if r.quorateOnly || b.alone {
 		servers = servers[1:]
 	}
 

@@ -95,9 +95,15 @@ impl World {
         if !self.gets_through(from, to) {
             return false;
         }
-        // After a blown fuse the member's next use of its disk stops it.
-        let Ok(snapshot) = import(&self.sites[&to].disk, parts) else { return false };
-        self.post(to, Input::Peer(PeerEvent::SnapshotReceived { from, term, snapshot }));
-        true
+        let disk = self.sites[&to].disk.clone();
+        match import(&disk, parts) {
+            Ok(snapshot) => {
+                self.post(to, Input::Peer(PeerEvent::SnapshotReceived { from, term, snapshot }));
+                return true;
+            }
+            Err(_) if disk.contents().is_full => {}
+            Err(fault) => self.fail(to, fault),
+        }
+        false
     }
 }

@@ -56,6 +56,9 @@ impl Core {
             return Ok(());
         };
 
+        if matches!(message.msg_type, MessageType::MsgAppend | MessageType::MsgHeartbeat) {
+            self.leadership.leaders_commit = message.commit.max(self.leadership.leaders_commit);
+        }
         let raft = &self.raw.raft;
         match message.msg_type {
             MessageType::MsgHeartbeat

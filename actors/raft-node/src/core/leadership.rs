@@ -24,6 +24,9 @@ pub struct Leadership {
     forwards_term: u64,
     /// An index that a quorum of the others has on disk and this leader has not, and since when.
     outrun: Option<(u64, Time)>,
+    /// The highest commit index that another leader has sent, and the entry that removed this member.
+    pub leaders_commit: u64,
+    pub removed_at: u64,
     leaving: bool,
     hand_over: Option<(Reply<()>, Time)>,
 }

@@ -87,6 +87,9 @@ impl Core {
         };
         if change.change_type == ConfChangeType::RemoveNode {
             self.leadership.forget(MemberId(change.node_id));
+            if change.node_id == self.config.id.0 {
+                self.leadership.removed_at = entry.index;
+            }
         }
         // A leader passes its office on before it is removed, but it may inherit its own removal.
         // Raft would let it go on leading.
@@ -99,12 +102,10 @@ impl Core {
 
     /// A member exits when it applies its removal. If it was one of two voters and committed that
     /// itself, the other may not have heard, and could never be elected without it. So it applies
-    /// nothing, and answers requests for votes, until the other leads or turns it away.
+    /// nothing, and goes on voting, until the other shows that it has heard, or turns it away.
     pub(super) fn is_still_needed(&self) -> bool {
-        let progress = self.raw.raft.prs();
-        progress.is_singleton()
-            && progress.get(self.config.id.0).is_none()
-            && self.status().leader.is_none()
+        self.raw.raft.prs().is_singleton()
+            && self.leadership.leaders_commit < self.leadership.removed_at
     }
 
     /// Keeps the log from `index` on for a member that will start from there.
