@@ -66,13 +66,6 @@ func (s server) moveTo(program string) server {
 	return prepare(s.t, program).startFrom(s.save())
 }
 
-func synthesize(t *testing.T, history snapshot.Synthetic) string {
-	t.Helper()
-	file := filepath.Join(t.TempDir(), "synthetic.db")
-	require.NoError(t, history.Write(t.Context(), file))
-	return file
-}
-
 func (s server) kv() pb.KVClient                   { return pb.NewKVClient(s.Conn()) }
 func (s server) maintenance() pb.MaintenanceClient { return pb.NewMaintenanceClient(s.Conn()) }
 func (s server) database() string                  { return filepath.Join(s.DataDir(), "member", "snap", "db") }
