@@ -60,6 +60,10 @@ func (c call) play(ctx context.Context, s *session, from origin) error {
 		return nil
 	}
 
+	if s.authIsOn && !(from.caller == cluster.Root && s.reference.tokens[from.caller] != "") && setsTooLongAPassword(c.request) {
+		return nil
+	}
+
 	s.record("%s: %v", s.describeOrigin(from), c)
 	var want, got proto.Message
 	answers := map[*side]*proto.Message{s.reference: &want, s.candidate: &got}

@@ -81,7 +81,13 @@ func avoidEmptyRanges(request proto.Message, caller string) {
 
 // Exception "anonymous empty txn": etcd checks a txn key by key, so one that names none shows the
 // revision to a caller without a token. Quorate refuses that caller. Such a txn is not sent.
+//
+// Exception "nobody's own account": etcd takes that caller for the user with the empty name, who may
+// look itself up.
 func slipsPastEtcdsAuth(request proto.Message) bool {
+	if get, isUserGet := request.(*pb.AuthUserGetRequest); isUserGet {
+		return get.Name == ""
+	}
 	txn, isTxn := request.(*pb.TxnRequest)
 	return isTxn && len(txn.Compare) == 0 && !slices.ContainsFunc(slices.Concat(txn.Success, txn.Failure), func(op *pb.RequestOp) bool {
 		return op.GetRequestTxn() == nil || !slipsPastEtcdsAuth(op.GetRequestTxn())
@@ -93,6 +99,14 @@ func slipsPastEtcdsAuth(request proto.Message) bool {
 func hasASecondFault(request proto.Message) bool {
 	grant, isGrant := request.(*pb.LeaseGrantRequest)
 	return isGrant && grant.TTL > maxTTL
+}
+
+// Exception "hashing for a stranger": etcd hashes a new password before it checks the caller, and so
+// names one that is too long first. Quorate checks the caller first. Only root sends such a password.
+func setsTooLongAPassword(request proto.Message) bool {
+	change, hasPassword := request.(interface{ GetPassword() string })
+	_, isLogin := request.(*pb.AuthenticateRequest)
+	return hasPassword && !isLogin && len(change.GetPassword()) > 72
 }
 
 // sidestepEtcdBugs returns the request to send to etcd, and a repair for its reply.
