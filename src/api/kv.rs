@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use quorate_messages::access::Access;
-use quorate_messages::apply::AwaitCompaction;
+use quorate_messages::apply::{AwaitCompaction, Outcome};
 use quorate_messages::{Caller, Envelope, Error, KeyRange, Reply, Revision, Stopwatch};
+use quorate_mvcc_store::{Pay, Snapshot};
 use quorate_proto::etcdserverpb::{self as pb, kv_server::Kv, request_op};
 use quorate_proto::quorate::command::Kind;
 use tonic::codegen::BoxStream;
@@ -159,7 +160,16 @@ impl Member {
             _ => None,
         });
         let (mut response, loan) = match ranges.collect::<Option<Vec<bool>>>() {
-            None => (outcome!(Txn, self.write(envelope, Kind::Txn(request)).await?), None),
+            None => match self.write(envelope, Kind::Txn(request)).await? {
+                Outcome::TxnWithGaps(response, unread) => {
+                    let fill = move |store: &Snapshot, pay: Pay<'_>| {
+                        let mut response = response.clone();
+                        store.fill_gaps(&mut response, &mut unread.iter(), pay).map(|()| response)
+                    };
+                    Box::pin(self.read_on_loan(envelope, fill)).await?
+                }
+                whole => (outcome!(Txn, whole), None),
+            },
             Some(serializable) => {
                 // With only comparisons, nothing has asked for a stale answer.
                 let serializable = !serializable.is_empty() && !serializable.contains(&false);

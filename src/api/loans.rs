@@ -21,7 +21,7 @@ const UNIT_BYTES: usize = 1 << 20;
 /// While it is encoded a response takes twice its size. One that is larger than all this goes alone.
 pub const UNITS: usize = 256;
 /// Others may be waiting for the memory of a client that takes nothing.
-const STALL_MAX: Duration = Duration::from_secs(30);
+pub const STALL_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Loan(#[expect(dead_code, reason = "only dropped")] Arc<OwnedSemaphorePermit>);

@@ -14,6 +14,7 @@ mod integrity;
 mod kv;
 mod leader;
 mod lease;
+mod ledger;
 mod loans;
 mod maintenance;
 mod member;
@@ -37,6 +38,7 @@ use tower::ServiceExt;
 
 pub use callers::Gatekeepers;
 pub use leader::LeaderDesk;
+pub use ledger::Ledger;
 pub use member::{Links, Member, Phase};
 pub use probes::version_json;
 

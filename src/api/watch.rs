@@ -16,6 +16,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::Member;
 use super::grpc::{Origin, open_stream};
+use super::ledger::Charge;
 
 pub struct WatchService(pub Arc<Member>);
 
@@ -25,8 +26,10 @@ impl Watch for WatchService {
         &self,
         request: Request<Streaming<WatchRequest>>,
     ) -> Result<Response<BoxStream<WatchResponse>>, Status> {
+        let charge = Charge::beside(request.extensions());
         let (origin, envelope, mut requests) = open_stream(request)?;
         let mut stream = HubStream::open(self.0.clone(), envelope);
+        stream.watchers = charge;
         // This runs only while the client reads, so one that does not can't pile up replies either.
         Ok(Response::new(Box::pin(async_stream::try_stream! {
             let mut half_closed = false;
@@ -63,6 +66,7 @@ pub struct HubStream {
     deliveries: mpsc::UnboundedReceiver<Delivery>,
     /// The weight of what has been taken, and not yet reported to the hub.
     taken: usize,
+    watchers: Charge,
 }
 
 impl HubStream {
@@ -70,7 +74,8 @@ impl HubStream {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let id = StreamId(LAST_ID.fetch_add(1, Ordering::Relaxed));
         let (sender, deliveries) = mpsc::unbounded_channel();
-        let stream = Self { member, envelope, id, deliveries, taken: 0 };
+        let stream =
+            Self { member, envelope, id, deliveries, taken: 0, watchers: Charge::default() };
         stream.tell(StreamEvent::Opened(sender));
         stream
     }
@@ -109,8 +114,10 @@ impl HubStream {
         while let Ok(more) = self.deliveries.try_recv() {
             ready.responses.extend(more.responses);
             ready.weight += more.weight;
+            ready.watchers_bytes = more.watchers_bytes;
         }
         self.taken += ready.weight;
+        self.watchers.set(ready.watchers_bytes);
         ready.responses.iter_mut().for_each(|response| self.member.sign(&mut response.header));
         Ok(ready.responses)
     }

@@ -14,7 +14,7 @@ use quorate_messages::Halt;
 use tokio_util::io::InspectReader;
 
 use super::threads::{Thread, Threads};
-use crate::api::{Api, Member, Phase, Port};
+use crate::api::{Api, Ledger, Member, Phase, Port};
 use crate::sockets::{Accepted, Listener};
 use crate::tls::Tls;
 
@@ -34,6 +34,7 @@ const CANCELLED_STREAMS_MAX: usize = 4096;
 struct Server {
     http: auto::Builder<TokioExecutor>,
     api: Arc<Api>,
+    ledger: Arc<Ledger>,
     member: Arc<Member>,
 }
 
@@ -90,7 +91,8 @@ impl Server {
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .max_send_buf_size(SEND_BUFFER_BYTES)
             .max_pending_accept_reset_streams(CANCELLED_STREAMS_MAX);
-        Self { http, api: Arc::new(Api::new(member)), member: member.clone() }
+        let (api, ledger) = (Arc::new(Api::new(member)), Ledger::new(&member.links.metrics));
+        Self { http, api, ledger, member: member.clone() }
     }
 
     async fn serve(self: Arc<Self>, port: Port, tls: Option<Arc<Tls>>, accepted: Accepted) {
@@ -114,12 +116,18 @@ impl Server {
         };
         let greeting = Arc::new(Greeting::default());
         let (api, on_request, on_read) = (self.api.clone(), greeting.clone(), greeting.clone());
+        let account = self.ledger.open();
+        let evicted = account.clone();
         let service = hyper::service::service_fn(move |mut request: http::Request<_>| {
             on_request.complete();
             if let Some(proof) = &proof {
                 request.extensions_mut().insert(proof.clone());
             }
-            api.clone().answer(port, request).map(Ok::<_, Infallible>)
+            request.extensions_mut().insert(account.clone());
+            let account = account.clone();
+            api.clone()
+                .answer(port, request)
+                .map(|response| Ok::<_, Infallible>(response.map(|body| account.cover(body))))
         });
         let socket = InspectReader::new(socket, move |bytes| on_read.read(bytes));
         let mut connection =
@@ -129,11 +137,12 @@ impl Server {
             (!greeting.is_complete()).then_some(())
         };
         tokio::select! {
-            biased;
-            result = &mut connection => return result.map_err(io::Error::other),
-            Some(()) = silent => return Err(io::ErrorKind::TimedOut.into()),
-            () = self.member.reached(Phase::Stopping) => {}
-        }
+                    biased;
+                    result = &mut connection => return result.map_err(io::Error::other),
+                    Some(()) = silent => return Err(io::ErrorKind::TimedOut.into()),
+                    () = evicted.evicted() => return Err(io::ErrorKind::OutOfMemory.into()),
+        () = self.member.reached(Phase::Stopping) => {}
+                }
         connection.as_mut().graceful_shutdown();
         connection.await.map_err(io::Error::other)
     }

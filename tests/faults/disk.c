@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -32,15 +33,18 @@ __attribute__((constructor)) static void attach(void) {
 }
 
 // A fuse is how many of its points there are to go. At zero it is not lit.
-static void pass(int fuse) {
+static void pass(int fuse, const char *point, int file, const char *name) {
     if (knobs[fuse] > 0 && atomic_fetch_sub(&knobs[fuse], 1) == 1) {
+        char link[32], path[PATH_MAX] = {0};
+        snprintf(link, sizeof link, "/proc/self/fd/%d", file);
+        dprintf(STDERR_FILENO, "\ncrashed %s %s\n", point, readlink(link, path, sizeof path - 1) > 0 ? path : name);
         kill(getpid(), SIGKILL);
         pause();
     }
 }
 
 static int sync_with(int (*real)(int), int file, int fuse) {
-    pass(fuse);
+    pass(fuse, "before the sync of", file, "");
     if (knobs[SYNC_DELAY_MS] > 0) {
         usleep(1000 * (useconds_t)knobs[SYNC_DELAY_MS]);
     }
@@ -52,7 +56,7 @@ static int sync_with(int (*real)(int), int file, int fuse) {
         return -1;
     }
     int result = real(file);
-    pass(fuse);
+    pass(fuse, "after the sync of", file, "");
     return result;
 }
 
@@ -62,9 +66,9 @@ int fdatasync(int file) { return sync_with(REAL(fdatasync), file, FUSE); }
 int fsync(int file) { return sync_with(REAL(fsync), file, RARE_FUSE); }
 
 int rename(const char *from, const char *to) {
-    pass(RARE_FUSE);
+    pass(RARE_FUSE, "before the rename to", -1, to);
     int result = REAL(rename)(from, to);
-    pass(RARE_FUSE);
+    pass(RARE_FUSE, "after the rename to", -1, to);
     return result;
 }
 

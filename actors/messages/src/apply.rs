@@ -84,10 +84,21 @@ pub enum Outcome {
     Put(pb::PutResponse),
     DeleteRange(pb::DeleteRangeResponse),
     Txn(pb::TxnResponse),
+    /// Some ranges were too large to read while applying. Each has left a gap in the response.
+    TxnWithGaps(pb::TxnResponse, Vec<UnreadRange>),
     Alarms(Vec<pb::AlarmMember>),
     /// The command has nothing to report but the store's revision.
     At(Revision),
     Nothing,
+}
+
+/// A range, and the moment within a transaction at which it is to be read.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnreadRange {
+    pub request: pb::RangeRequest,
+    /// The revision that the transaction's changes get, and how many it had made by then.
+    pub revision: Revision,
+    pub changes: u32,
 }
 
 /// Asks the store to answer once all that compaction at this revision discards is off the disk.

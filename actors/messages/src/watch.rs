@@ -68,6 +68,8 @@ pub enum StreamEvent {
 pub struct Delivery {
     pub responses: Vec<WatchResponse>,
     pub weight: usize,
+    /// The memory that the stream's watchers take in the hub.
+    pub watchers_bytes: usize,
     /// Both end when the stream takes the responses.
     pub spans: Vec<Span>,
     pub pending: Option<Held>,

@@ -95,6 +95,10 @@ fn current(files: &dyn DatabaseFiles) -> Result<Snapshot, Fault> {
     Snapshot::load(files.current().ok_or_else(|| Fault::new("the database is missing"))?)
 }
 
+fn has_room(store: &Snapshot) -> bool {
+    store.view.active.bytes() < OVERLAY_BYTES_MAX
+}
+
 fn status(store: &Snapshot) -> StoreStatus {
     StoreStatus { applied: store.applied(), revision: store.revision() }
 }
@@ -195,7 +199,6 @@ impl Core {
     pub fn advance(&mut self) -> Result<Effects, Fault> {
         let mut effects = Effects::default();
         let mut store = self.reader.snapshot()?;
-        let has_room = |store: &Snapshot| store.view.active.bytes() < OVERLAY_BYTES_MAX;
 
         if has_room(&store)
             && let Some(rows) = self.sweep_wanted.take()
@@ -231,7 +234,12 @@ impl Core {
         effects: &mut Effects,
     ) -> Result<(), Fault> {
         let (mut changes, mut watch) = (Vec::new(), Stopwatch::start());
-        for Step { index, term, weight, name, trace, action, limited_to, waiter } in steps {
+        let mut steps = steps.into_iter();
+        // A small entry can write a great deal, by `ignore_value`, so a run may have to be cut.
+        while has_room(store)
+            && let Some(Step { index, term, weight, name, trace, action, limited_to, waiter }) =
+                steps.next()
+        {
             assert_eq!(index, store.applied().next(), "entries are applied once each, in order");
             let mut span = trace.span("store.apply");
             let compacted = store.compacted();
@@ -263,6 +271,9 @@ impl Core {
             let (succeeded, changes) = (result.is_ok(), changes.len() - earlier);
             effects.applied.push(Applied { name, succeeded, took: watch.lap(), changes, trace });
             effects.answers.extend(waiter.map(|waiter| (waiter, result)));
+        }
+        if steps.len() > 0 {
+            self.queue.push_front(Run::Steps(steps.collect()));
         }
         if !changes.is_empty() {
             effects.watch.push(Advanced::By(changes));

@@ -54,6 +54,11 @@ impl Position {
         Self { revision, sub: 0, tombstone: false }
     }
 
+    /// After every version of this revision, and before all of the next.
+    pub const fn end_of(revision: Revision) -> Self {
+        Self { revision, sub: u32::MAX, tombstone: true }
+    }
+
     pub fn holds_a_value(self) -> bool {
         self != Self::NONE && !self.tombstone
     }

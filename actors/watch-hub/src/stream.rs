@@ -22,6 +22,7 @@ const COHORT_REVISIONS: i64 = 1024;
 #[derive(Default)]
 pub struct Stream {
     watchers: BTreeMap<WatchId, Watcher>,
+    watchers_bytes: usize,
     next_id: i64,
     behind: BTreeSet<(Revision, WatchId)>,
     /// Catching up sweeps upwards and starts over, so that every cursor gets its turn.
@@ -74,6 +75,7 @@ impl Stream {
     }
 
     pub fn take_ready(&mut self) -> Option<Delivery> {
+        self.ready.watchers_bytes = self.watchers_bytes;
         (!self.ready.responses.is_empty()).then(|| std::mem::take(&mut self.ready))
     }
 
@@ -101,6 +103,7 @@ impl Stream {
         };
         self.respond(WatchResponse { created: true, ..response(id, revision) });
         let start = watcher.start;
+        self.watchers_bytes += watcher.bytes();
         self.watchers.insert(id, watcher);
         if (Revision(1)..=revision).contains(&start) {
             self.set_standing(id, Standing::Behind(start));
@@ -129,6 +132,7 @@ impl Stream {
         revision: Revision,
     ) -> Option<KeyRange> {
         let watcher = self.watchers.remove(&id)?;
+        self.watchers_bytes -= watcher.bytes();
         if let Standing::Behind(cursor) = watcher.standing {
             self.behind.remove(&(cursor, id));
         }

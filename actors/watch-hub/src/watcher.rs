@@ -82,6 +82,12 @@ impl Watcher {
         })
     }
 
+    /// About what it takes, with its place in the hub's maps.
+    pub fn bytes(&self) -> usize {
+        let end = if let KeyRange::Between { end, .. } = &self.range { end.len() } else { 0 };
+        4 * size_of::<Self>() + self.range.start().len() + end
+    }
+
     /// For a change within its range.
     pub fn wants(&self, change: &Change) -> bool {
         change.revision >= self.start

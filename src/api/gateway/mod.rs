@@ -24,6 +24,7 @@ use prost_reflect::{DynamicMessage, MethodDescriptor};
 use tonic::Status;
 
 use super::grpc::Grpc;
+use super::ledger::Charge;
 use requests::JsonMessages;
 
 /// A call's replies as JSON. An error is the last of them.
@@ -97,8 +98,10 @@ impl Route {
         head: Parts,
         json: impl Stream<Item = Result<Bytes, Status>> + Send + 'static,
     ) -> Result<(Replies, http::Extensions), Status> {
+        let mut charge = Charge::beside(&head.extensions);
+        let buffered = Box::new(move |bytes| charge.set(bytes));
         let mut messages =
-            JsonMessages::new(json.boxed(), self.method.input(), self.json_bytes_max);
+            JsonMessages::new(json.boxed(), self.method.input(), self.json_bytes_max, buffered);
         let frames = if self.method.is_client_streaming() {
             stream::iter(messages.next_frame().await?.map(Ok)).chain(messages.into_frames()).boxed()
         } else {

@@ -19,16 +19,28 @@ pub struct JsonMessages {
     bytes_max: usize,
     buffer: BytesMut,
     scanner: Scanner,
+    buffered: Buffered,
 }
+
+/// Is told how much memory the buffer takes.
+pub type Buffered = Box<dyn FnMut(usize) + Send>;
 
 impl JsonMessages {
     pub fn new(
         body: BoxStream<'static, Result<Bytes, Status>>,
         descriptor: MessageDescriptor,
         bytes_max: usize,
+        buffered: Buffered,
     ) -> Self {
         let body = Box::pin(futures_util::StreamExt::fuse(body));
-        Self { body, descriptor, bytes_max, buffer: BytesMut::new(), scanner: Scanner::default() }
+        Self {
+            body,
+            descriptor,
+            bytes_max,
+            buffer: BytesMut::new(),
+            scanner: Scanner::default(),
+            buffered,
+        }
     }
 
     /// As in etcd, an empty body is an empty message, and what follows the first is ignored.
@@ -60,6 +72,7 @@ impl JsonMessages {
                 let text = format!("a JSON message is larger than {} bytes", self.bytes_max);
                 return Err(Status::resource_exhausted(text));
             }
+            (self.buffered)(self.buffer.capacity());
             match self.body.try_next().await? {
                 Some(bytes) => self.buffer.put(bytes),
                 None if self.buffer.is_empty() => return Ok(None),
@@ -115,7 +128,8 @@ mod tests {
             {}"#;
         for size in 1..body.len() {
             let chunks = futures_util::stream::iter(body.chunks(size).map(|c| Ok(Bytes::from(c))));
-            let frames = JsonMessages::new(chunks.boxed(), descriptor.clone(), 100).into_frames();
+            let frames = JsonMessages::new(chunks.boxed(), descriptor.clone(), 100, Box::new(drop))
+                .into_frames();
             let frames: Vec<_> = frames.try_collect().await.unwrap();
             assert_eq!(frames, [frame(&[8, 1]), frame(&[8, 2]), frame(&[])]);
         }

@@ -1,6 +1,7 @@
 //! A call over a websocket: the client's messages are its body, and each reply is one message.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::WebSocketUpgrade;
 use axum::extract::ws::{Message, WebSocket};
@@ -12,6 +13,8 @@ use http::request::Parts;
 use tokio::sync::mpsc;
 
 use super::{Route, json};
+use crate::api::ledger::Account;
+use crate::api::loans::{Loan, STALL_MAX};
 
 pub fn serve(route: Arc<Route>, mut head: Parts, upgrade: WebSocketUpgrade) -> Response {
     // A browser cannot set headers on a websocket, so it offers its token as a subprotocol.
@@ -24,10 +27,14 @@ pub fn serve(route: Arc<Route>, mut head: Parts, upgrade: WebSocketUpgrade) -> R
     let upgrade = upgrade.protocols(["Bearer"]).max_message_size(route.json_bytes_max);
     upgrade.on_upgrade(async move |socket| {
         let ((mut sink, source), (sender, receiver)) = (socket.split(), mpsc::channel(1));
+        let Some(account) = head.extensions.get::<Arc<Account>>().cloned() else { return };
         tokio::select! {
-            () = receive(source, sender) => {}
-            _ = reply(&route, head, receiver, &mut sink) => {}
-        }
+                   () = account.evicted() => return,
+                   () = receive(source, sender) => {}
+                   sent = reply(&route, head, receiver, &mut sink, &account) => if sent.is_none() {
+        return;
+        },
+               }
         // The other end may be gone already.
         let _ = sink.close().await;
     })
@@ -42,25 +49,32 @@ async fn receive(mut source: SplitStream<WebSocket>, body: mpsc::Sender<bytes::B
     }
 }
 
+/// `None` if the client is gone, or has stalled.
 async fn reply(
     route: &Route,
     head: Parts,
     mut body: mpsc::Receiver<bytes::Bytes>,
     sink: &mut SplitSink<WebSocket, Message>,
-) -> Result<(), axum::Error> {
-    let text = |json: Vec<u8>| Message::text(String::from_utf8_lossy(&json).into_owned());
-    let body = futures_util::stream::poll_fn(move |cx| body.poll_recv(cx)).map(Ok);
-    let mut replies = match route.call(head, body).await {
-        Ok((replies, _)) => replies,
-        Err(status) => return sink.send(text(json::from_status(&status))).await,
+    account: &Arc<Account>,
+) -> Option<()> {
+    let mut send = async |json: Vec<u8>, patience| {
+        let _unsent = account.charge_response(json.len());
+        let message = Message::text(String::from_utf8(json).ok()?);
+        tokio::time::timeout(patience, sink.send(message)).await.ok()?.ok()
     };
+    let body = futures_util::stream::poll_fn(move |cx| body.poll_recv(cx)).map(Ok);
+    let (mut replies, extensions) = match route.call(head, body).await {
+        Ok(answer) => answer,
+        Err(status) => return send(json::from_status(&status), Duration::MAX).await,
+    };
+    let patience = extensions.get::<Loan>().map_or(Duration::MAX, |_| STALL_MAX);
     while let Some(reply) = replies.next().await {
         let json = if route.method.is_server_streaming() {
             json::in_stream(reply)
         } else {
             reply.unwrap_or_else(|status| json::from_status(&status))
         };
-        sink.send(text(json)).await?;
+        send(json, patience).await?;
     }
-    Ok(())
+    Some(())
 }

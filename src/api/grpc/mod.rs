@@ -7,7 +7,7 @@ mod services;
 mod tally;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -18,6 +18,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::callers::Credentials;
+use super::ledger::{Charge, OVERHEAD_BYTES};
 use super::{Member, Phase};
 use crate::telemetry::Parent;
 use call::Call;
@@ -94,6 +95,9 @@ impl Grpc {
         let needs_leader = request.headers().get("hasleader").is_some_and(|value| value == "true");
 
         let credentials = Credentials::of(&request);
+        let mut charge = Charge::beside(request.extensions());
+        charge.set(OVERHEAD_BYTES);
+        let charge = Arc::new(Mutex::new(charge));
 
         let mut response = match self.admit(method, &credentials, envelope, needs_leader).await {
             Ok(envelope) => {
@@ -106,8 +110,12 @@ impl Grpc {
                 if !request.headers().contains_key("grpc-encoding") {
                     request.headers_mut().remove("grpc-accept-encoding");
                 }
-                let counted =
-                    |body| Received { body, method: method.clone(), tally: Tally::default() };
+                let counted = |body| Received {
+                    body,
+                    method: method.clone(),
+                    tally: Tally::default(),
+                    charge: charge.clone(),
+                };
                 let answer = (method.service)(request.map(|body| Body::new(counted(body))));
                 if method.queues {
                     let interruption = interruption(self.member.clone(), needs_leader).boxed();

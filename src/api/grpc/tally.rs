@@ -1,7 +1,7 @@
 //! Counts the messages in a gRPC body, and their bytes, as its frames go by.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::methods::Method;
+use crate::api::ledger::{Charge, OVERHEAD_BYTES};
 
 /// A flag, and then the message's length.
 const PREFIX_BYTES: usize = 5;
@@ -27,6 +28,8 @@ pub struct Tally {
     prefix_seen: usize,
     /// What is still to come of the current message.
     owed: usize,
+    /// The most that has been seen of any one message.
+    largest: usize,
 }
 
 impl Tally {
@@ -36,16 +39,23 @@ impl Tally {
             let paid = self.owed.min(rest.len());
             flow.bytes.inc_by(paid as u64);
             self.owed -= paid;
+            if paid > 0 {
+                self.largest = self.largest.max(self.length() - self.owed);
+            }
             let taken = (PREFIX_BYTES - self.prefix_seen).min(rest.len() - paid);
             self.prefix[self.prefix_seen..][..taken].copy_from_slice(&rest[paid..][..taken]);
             (self.prefix_seen, rest) = (self.prefix_seen + taken, &rest[paid + taken..]);
             if self.prefix_seen < PREFIX_BYTES {
                 return;
             }
-            let [_, length @ ..] = self.prefix;
-            (self.prefix_seen, self.owed) = (0, u32::from_be_bytes(length) as usize);
+            (self.prefix_seen, self.owed) = (0, self.length());
             flow.messages.inc();
         }
+    }
+
+    fn length(&self) -> usize {
+        let [_, length @ ..] = self.prefix;
+        u32::from_be_bytes(length) as usize
     }
 }
 
@@ -54,6 +64,8 @@ pub struct Received {
     pub body: Body,
     pub method: Arc<Method>,
     pub tally: Tally,
+    /// Shared with the call, since a message outlives the body that brought it.
+    pub charge: Arc<Mutex<Charge>>,
 }
 
 impl http_body::Body for Received {
@@ -64,9 +76,10 @@ impl http_body::Body for Received {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { body, method, tally } = &mut *self;
+        let Self { body, method, tally, charge } = &mut *self;
         let frame = ready!(Pin::new(body).poll_frame(cx));
         frame.iter().flatten().for_each(|frame| tally.count(frame, &method.received));
+        charge.lock().unwrap_or_else(PoisonError::into_inner).set(OVERHEAD_BYTES + tally.largest);
         Poll::Ready(frame)
     }
 
@@ -87,7 +100,7 @@ mod tests {
             let (flow, mut tally) =
                 (Flow { messages: counter(), bytes: counter() }, Tally::default());
             body.chunks(frame_bytes).for_each(|data| tally.count(&Frame::data(data.into()), &flow));
-            assert_eq!((flow.messages.get(), flow.bytes.get()), (3, 4));
+            assert_eq!((flow.messages.get(), flow.bytes.get(), tally.largest), (3, 4, 3));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Everything that a [`Snapshot`](crate::Snapshot) can answer.
 
 mod compare;
+mod gaps;
 mod hash;
 mod history;
 mod leases;

@@ -10,6 +10,7 @@ use quorate_proto::etcdserverpb::{RangeRequest, RangeResponse, ResponseHeader};
 use quorate_proto::{KeyValue, KeyValueFields};
 
 use super::Version;
+use crate::records::Position;
 use crate::{Failure, Snapshot};
 
 /// The most that a gRPC client takes.
@@ -52,7 +53,15 @@ impl Snapshot {
         request: &RangeRequest,
         pay: Pay<'_>,
     ) -> Result<RangeResponse, Failure> {
-        let at = self.readable(request.revision)?;
+        Ok(self.range_before(request, Position::end_of(self.readable(request.revision)?), pay)?)
+    }
+
+    pub(super) fn range_before(
+        &self,
+        request: &RangeRequest,
+        end: Position,
+        pay: Pay<'_>,
+    ) -> Result<RangeResponse, Fault> {
         let limit = usize::try_from(request.limit).ok().filter(|n| *n > 0).unwrap_or(usize::MAX);
         let order = Order::of(request);
         let wanted = match order {
@@ -68,18 +77,23 @@ impl Snapshot {
         let sifts = order.is_some() && limit < usize::MAX;
 
         let (mut count, mut matches, mut found, mut paid) = (0, 0, Vec::new(), true);
-        self.each_key(&KeyRange::new(&request.key, &request.range_end), at, |_, position| {
-            count += 1;
-            if matches < wanted {
-                let version = self.version(position)?;
-                if passes_filters(request, &version) {
-                    matches += 1;
-                    paid = pay(2 * size_of_val(&version) + if sifts { 0 } else { size(&version) });
-                    found.extend(paid.then_some(version));
+        self.each_key_before(
+            &KeyRange::new(&request.key, &request.range_end),
+            end,
+            |_, position| {
+                count += 1;
+                if matches < wanted {
+                    let version = self.version(position)?;
+                    if passes_filters(request, &version) {
+                        matches += 1;
+                        paid =
+                            pay(2 * size_of_val(&version) + if sifts { 0 } else { size(&version) });
+                        found.extend(paid.then_some(version));
+                    }
                 }
-            }
-            Ok(ControlFlow::Continue(()))
-        })?;
+                Ok(ControlFlow::Continue(()))
+            },
+        )?;
         if let Some(order) = order {
             found.sort_by(|a, b| order.compare(&a.fields(), &b.fields()));
         }

@@ -61,12 +61,20 @@ impl Snapshot {
     /// Walks back from `position` to the value that its key had `at` an uncompacted revision.
     pub(crate) fn as_of(
         &self,
-        mut position: Position,
+        position: Position,
         at: Revision,
     ) -> Result<Option<Position>, Fault> {
-        while position.revision > at {
+        self.last_before(position, Position::end_of(at))
+    }
+
+    fn last_before(
+        &self,
+        mut position: Position,
+        end: Position,
+    ) -> Result<Option<Position>, Fault> {
+        while position >= end {
             let Links { previous, shortcut, .. } = self.version(position)?.links;
-            position = if shortcut.revision > at { shortcut } else { previous };
+            position = if shortcut >= end { shortcut } else { previous };
         }
         Ok(position.holds_a_value().then_some(position))
     }
@@ -76,10 +84,20 @@ impl Snapshot {
         &self,
         range: &KeyRange,
         at: Revision,
+        visit: impl FnMut(&[u8], Position) -> Result<ControlFlow<()>, Fault>,
+    ) -> Result<(), Fault> {
+        self.each_key_before(range, Position::end_of(at), visit)
+    }
+
+    /// As [`Self::each_key`], at a moment that may lie within a revision.
+    pub(crate) fn each_key_before(
+        &self,
+        range: &KeyRange,
+        end: Position,
         mut visit: impl FnMut(&[u8], Position) -> Result<ControlFlow<()>, Fault>,
     ) -> Result<(), Fault> {
         if let KeyRange::Single(key) = range {
-            let position = self.as_of(self.latest(key)?, at)?;
+            let position = self.last_before(self.latest(key)?, end)?;
             return position.map_or(Ok(()), |position| visit(key, position).map(drop));
         }
         for row in self.scan(Table::Index, range.start())? {
@@ -87,7 +105,8 @@ impl Snapshot {
             if !range.contains(&key) {
                 break;
             }
-            if let Some(position) = self.as_of(Position::decode(Table::Index, &latest)?, at)?
+            if let Some(position) =
+                self.last_before(Position::decode(Table::Index, &latest)?, end)?
                 && visit(&key, position)?.is_break()
             {
                 break;

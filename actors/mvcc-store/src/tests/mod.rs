@@ -1,3 +1,4 @@
+mod large_writes;
 mod maintenance;
 
 use std::collections::BTreeMap;
@@ -54,20 +55,7 @@ impl Rig {
     }
 
     fn apply(&mut self, action: Action) -> Result<Outcome, Error> {
-        let envelope = Envelope::internal(Time::default());
-        let waiter = Some(Waiter { envelope, reply: Reply::channel().0, permit: None });
-        let (index, trace) = (self.store().applied().next(), TraceContext::NONE);
-        let step = Step {
-            index,
-            term: Term(2),
-            weight: 1,
-            name: "",
-            trace,
-            action,
-            limited_to: None,
-            waiter,
-        };
-        self.core.enqueue(Run::Steps(vec![step]));
+        self.core.enqueue(Run::Steps(vec![step(self.store().applied().next(), action)]));
         self.advance().answers.pop().unwrap().1
     }
 
@@ -103,6 +91,13 @@ impl Rig {
     fn rows(&self, table: Table) -> usize {
         self.store().scan(table, &[]).unwrap().count()
     }
+}
+
+fn step(index: LogIndex, action: Action) -> Step {
+    let envelope = Envelope::internal(Time::default());
+    let waiter = Some(Waiter { envelope, reply: Reply::channel().0, permit: None });
+    let (term, trace) = (Term(2), TraceContext::NONE);
+    Step { index, term, weight: 1, name: "", trace, action, limited_to: None, waiter }
 }
 
 fn everything(store: &Snapshot, revision: i64) -> Vec<KeyValue> {

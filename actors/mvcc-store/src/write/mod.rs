@@ -6,7 +6,7 @@ mod txn;
 
 use prost::Message;
 use quorate_messages::access::Account;
-use quorate_messages::apply::{Action, Outcome};
+use quorate_messages::apply::{Action, Outcome, UnreadRange};
 use quorate_messages::auth::AuthRecord;
 use quorate_messages::lease::LeaseChange;
 use quorate_messages::watch::Change;
@@ -29,6 +29,7 @@ pub struct Writer<'a> {
     answered: bool,
     /// What a transaction's ranges have taken.
     read_bytes: usize,
+    unread: Vec<UnreadRange>,
 }
 
 impl<'a> Writer<'a> {
@@ -39,7 +40,16 @@ impl<'a> Writer<'a> {
         answered: bool,
     ) -> Self {
         let revision = store.revision().next();
-        Self { store, revision, changed: 0, changes, lease_changes, answered, read_bytes: 0 }
+        Self {
+            store,
+            revision,
+            changed: 0,
+            changes,
+            lease_changes,
+            answered,
+            read_bytes: 0,
+            unread: Vec::new(),
+        }
     }
 
     /// A refusal leaves no trace.
@@ -59,7 +69,7 @@ impl<'a> Writer<'a> {
             Action::DeleteRange(delete) => {
                 return Ok(Outcome::DeleteRange(self.delete_range(&delete)?));
             }
-            Action::Txn(txn) => return self.txn(&txn).map(Outcome::Txn),
+            Action::Txn(txn) => return self.txn(&txn),
             Action::Record(cluster, outcome) => {
                 let record = cluster.encode_to_vec().into();
                 self.store.set(Table::Meta, CLUSTER_KEY.into(), Some(record));

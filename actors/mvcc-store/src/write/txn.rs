@@ -1,23 +1,30 @@
 //! Runs the operations that a transaction's comparisons chose.
 
-use quorate_messages::Error;
+use quorate_messages::apply::{Outcome, UnreadRange};
 use quorate_proto::etcdserverpb::{self as pb, request_op::Request, response_op::Response};
 
 use super::Writer;
+use crate::Failure;
 use crate::read::Plan;
-use crate::{Failure, RESPONSE_BYTES_MAX};
+
+/// Past this, a transaction's ranges are left to its proposer, who reads within a shared bound.
+const READ_BYTES_MAX: usize = 64 << 10;
 
 impl Writer<'_> {
-    pub(super) fn txn(&mut self, txn: &pb::TxnRequest) -> Result<pb::TxnResponse, Failure> {
+    pub(super) fn txn(&mut self, txn: &pb::TxnRequest) -> Result<Outcome, Failure> {
         let plan = self.store.plan(txn)?;
         // Planning has checked each operation against the state before the transaction. A later
         // one can still be refused for what an earlier one did, such as deleting its key.
         let several_ops = plan.ops.len() > 1 || !plan.nested.is_empty();
         let undo = several_ops.then(|| (self.store.view.clone(), self.changes.len()));
         match self.run(plan) {
-            // The other members, which skip the ranges, have applied it, so it is not undone.
-            Ok(_) if self.read_bytes > RESPONSE_BYTES_MAX => Err(Error::ResponseTooLarge.into()),
-            Ok(response) => Ok(pb::TxnResponse { header: self.store.header(), ..response }),
+            Ok(response) => {
+                let response = pb::TxnResponse { header: self.store.header(), ..response };
+                Ok(match std::mem::take(&mut self.unread) {
+                    unread if unread.is_empty() => Outcome::Txn(response),
+                    unread => Outcome::TxnWithGaps(response, unread),
+                })
+            }
             Err(failure) => {
                 if let Some((view, change_count)) = undo {
                     self.store.view = view;
@@ -26,6 +33,22 @@ impl Writer<'_> {
                 Err(failure)
             }
         }
+    }
+
+    fn range(&mut self, request: &pb::RangeRequest) -> Result<Option<pb::RangeResponse>, Failure> {
+        let mut response = None;
+        if self.unread.is_empty() {
+            response = Some(self.store.range_paying(request, &mut |bytes| {
+                self.read_bytes += bytes;
+                self.read_bytes <= READ_BYTES_MAX
+            })?);
+        }
+        if self.read_bytes <= READ_BYTES_MAX {
+            return Ok(response);
+        }
+        let (request, revision, changes) = (request.clone(), self.revision, self.changed);
+        self.unread.push(UnreadRange { request, revision, changes });
+        Ok(None)
     }
 
     fn run(&mut self, plan: Plan<'_>) -> Result<pb::TxnResponse, Failure> {
@@ -43,11 +66,7 @@ impl Writer<'_> {
                 }
                 // Planning checked its revision, so skipping it cannot change the outcome.
                 Some(Request::RequestRange(range)) if self.answered => {
-                    let mut pay = |bytes| {
-                        self.read_bytes += bytes;
-                        self.read_bytes <= RESPONSE_BYTES_MAX
-                    };
-                    Some(Response::ResponseRange(self.store.range_paying(range, &mut pay)?))
+                    self.range(range)?.map(Response::ResponseRange)
                 }
                 Some(Request::RequestRange(_)) | None => None,
             };

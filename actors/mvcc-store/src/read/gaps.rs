@@ -1,0 +1,50 @@
+//! Ranges of a transaction that has been applied already. The history still shows what they saw.
+
+use quorate_messages::apply::UnreadRange;
+use quorate_messages::{Error, Revision};
+use quorate_proto::etcdserverpb::{RangeResponse, TxnResponse, response_op::Response};
+
+use super::Pay;
+use crate::records::Position;
+use crate::{Failure, Snapshot};
+
+impl Snapshot {
+    /// Fills the response's gaps, in order, from `unread`.
+    pub fn fill_gaps(
+        &self,
+        response: &mut TxnResponse,
+        unread: &mut std::slice::Iter<'_, UnreadRange>,
+        pay: Pay<'_>,
+    ) -> Result<(), Failure> {
+        for op in &mut response.responses {
+            match &mut op.response {
+                Some(Response::ResponseTxn(nested)) => self.fill_gaps(nested, unread, pay)?,
+                Some(_) => {}
+                gap => {
+                    let range = unread.next().map(|range| self.read_late(range, pay));
+                    *gap = range.transpose()?.map(Response::ResponseRange);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn read_late(&self, range: &UnreadRange, pay: Pay<'_>) -> Result<RangeResponse, Failure> {
+        let UnreadRange { request, revision, changes } = range;
+        let (end, oldest_needed) = match request.revision {
+            ..=0 => (
+                Position { revision: *revision, sub: *changes, tombstone: false },
+                revision.previous(),
+            ),
+            past => (Position::end_of(Revision(past)), Revision(past)),
+        };
+        // "Compacted" would tell the client that its transaction had no effect.
+        if oldest_needed < self.compacted() {
+            return Err(Error::Timeout.into());
+        }
+        let mut response = self.range_before(request, end, pay)?;
+        let current = if *changes == 0 { revision.previous() } else { *revision };
+        response.header.get_or_insert_default().revision = current.0;
+        Ok(response)
+    }
+}

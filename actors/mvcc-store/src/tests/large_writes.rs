@@ -1,0 +1,75 @@
+use pb::response_op::Response;
+
+use super::*;
+
+fn op(request: Request) -> pb::RequestOp {
+    pb::RequestOp { request: Some(request) }
+}
+
+fn put(key: &'static str) -> pb::RequestOp {
+    op(Request::RequestPut(pb::PutRequest { key: key.into(), ..Default::default() }))
+}
+
+fn read_all(revision: i64) -> pb::RequestOp {
+    let (key, range_end) = ("\0".into(), "\0".into());
+    op(Request::RequestRange(pb::RangeRequest { key, range_end, revision, ..Default::default() }))
+}
+
+/// Each range's revision, and its keys with theirs.
+fn seen(response: &pb::TxnResponse) -> Vec<String> {
+    let describe = |op: &pb::ResponseOp| match op.response.as_ref().unwrap() {
+        Response::ResponseRange(r) => vec![format!("{} {:?}", r.header.unwrap().revision, r.kvs)],
+        Response::ResponseTxn(nested) => seen(nested),
+        _ => Vec::new(),
+    };
+    response.responses.iter().flat_map(describe).collect()
+}
+
+#[test]
+fn a_large_range_in_a_write_is_read_later_as_it_stood_then() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.put("a", vec![0; 100_000], 0);
+    rig.put("b", "", 0);
+    let delete = pb::DeleteRangeRequest { key: "a".into(), ..Default::default() };
+    let nested = pb::TxnRequest { success: vec![read_all(0), put("c")], ..Default::default() };
+    let success = vec![
+        read_all(0),
+        put("b"),
+        op(Request::RequestTxn(nested)),
+        op(Request::RequestDeleteRange(delete)),
+        read_all(0),
+        read_all(2),
+    ];
+    let outcome = rig.apply(Action::Txn(pb::TxnRequest { success, ..Default::default() }));
+    let Ok(Outcome::TxnWithGaps(response, unread)) = outcome else { panic!("it was read at once") };
+    rig.put("b", "", 0);
+    rig.flush_all();
+
+    let fill = |rig: &Rig| {
+        let mut response = response.clone();
+        let filled = rig.store().fill_gaps(&mut response, &mut unread.iter(), &mut |_| true);
+        filled.map(|()| seen(&response))
+    };
+    let expected =
+        [r#"3 ["a"@2, "b"@3]"#, r#"4 ["a"@2, "b"@4]"#, r#"4 ["b"@4, "c"@4]"#, r#"4 ["a"@2]"#];
+    assert_eq!(fill(&rig).unwrap(), expected);
+    rig.apply(Action::Compact(Revision(4))).unwrap();
+    assert_eq!(fill(&rig), Err(Error::Timeout.into()));
+}
+
+#[test]
+fn small_entries_that_write_much_wait_for_the_flush() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    rig.put("k", vec![0; 8 << 20], 0);
+    rig.start_flush();
+    let first = rig.store().applied().0;
+    let again = pb::PutRequest { key: "k".into(), ignore_value: true, ..Default::default() };
+    let steps = (1..=12).map(|n| step(LogIndex(first + n), Action::Put(again.clone())));
+    rig.core.enqueue(Run::Steps(steps.collect()));
+    assert_eq!(rig.advance().answers.len(), 8);
+    rig.finish_flush();
+    rig.advance();
+    assert_eq!(rig.advance().answers.len(), 4);
+}

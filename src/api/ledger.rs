@@ -1,0 +1,211 @@
+//! The last bound on memory. Each connection has an account of what is held on its behalf: open
+//! calls, requests on their way in, watchers, and responses that it has not taken. When all
+//! accounts together pass the limit, the connection that holds the most is closed.
+
+use std::collections::HashMap;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body::{Frame, SizeHint};
+use prometheus::IntCounter;
+use quorate_messages::Metrics;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+use tonic::body::Body;
+
+const HELD_BYTES_MAX: usize = 1 << 30;
+/// What an open call, or a frame of a response, takes beyond its messages.
+pub const OVERHEAD_BYTES: usize = 4 << 10;
+
+pub struct Ledger {
+    limit: usize,
+    total: AtomicUsize,
+    last_id: AtomicU64,
+    accounts: Mutex<HashMap<u64, Weak<Account>>>,
+    evictions: IntCounter,
+}
+
+impl Ledger {
+    pub fn new(metrics: &Metrics) -> Arc<Self> {
+        Self::with_limit(HELD_BYTES_MAX, metrics)
+    }
+
+    fn with_limit(limit: usize, metrics: &Metrics) -> Arc<Self> {
+        let evictions = metrics.counter(
+            "quorate_client_evictions_total",
+            "Connections closed for holding the most memory when it was short.",
+        );
+        let (total, last_id, accounts) = Default::default();
+        Arc::new(Self { limit, total, last_id, accounts, evictions })
+    }
+
+    pub fn open(self: &Arc<Self>) -> Arc<Account> {
+        let (id, (held, evicted)) = (self.last_id.fetch_add(1, Relaxed), Default::default());
+        let account = Arc::new(Account { ledger: self.clone(), id, held, evicted });
+        self.accounts().insert(id, Arc::downgrade(&account));
+        account
+    }
+
+    fn accounts(&self) -> MutexGuard<'_, HashMap<u64, Weak<Account>>> {
+        self.accounts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What an evicted connection still holds is on its way back, and counts against nobody.
+    #[cold]
+    fn evict_if_over(&self) {
+        let mut open: Vec<_> = self.accounts().values().filter_map(Weak::upgrade).collect();
+        open.retain(|account| !account.evicted.is_cancelled());
+        let held = |account: &&Arc<Account>| account.held.load(Relaxed);
+        if open.iter().map(|account| held(&account)).sum::<usize>() > self.limit
+            && let Some(largest) = open.iter().max_by_key(held)
+        {
+            largest.evicted.cancel();
+            self.evictions.inc();
+            tracing::warn!(
+                held_bytes = held(&largest),
+                "memory for clients is short; closing the connection that holds the most"
+            );
+        }
+    }
+}
+
+pub struct Account {
+    ledger: Arc<Ledger>,
+    id: u64,
+    held: AtomicUsize,
+    evicted: CancellationToken,
+}
+
+impl Account {
+    pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
+        let mut charge = Charge { account: Some(self.clone()), bytes: 0 };
+        charge.set(bytes);
+        charge
+    }
+
+    /// One response may be larger than the limit, so it counts as half of that at most.
+    pub fn charge_response(self: &Arc<Self>, bytes: usize) -> Charge {
+        self.charge((bytes + OVERHEAD_BYTES).min(self.ledger.limit / 2))
+    }
+
+    /// Whoever serves the connection must then drop it.
+    pub async fn evicted(&self) {
+        self.evicted.cancelled().await;
+    }
+
+    /// Charges each frame for as long as the connection has it.
+    pub fn cover(self: Arc<Self>, body: Body) -> Covered {
+        Covered { body, account: self }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.ledger.accounts().remove(&self.id);
+    }
+}
+
+/// Bytes on an account, until this is dropped. The default is on nobody's.
+#[derive(Default)]
+pub struct Charge {
+    account: Option<Arc<Account>>,
+    bytes: usize,
+}
+
+impl Charge {
+    /// An empty charge on the account of the connection that a request came by.
+    pub fn beside(request: &http::Extensions) -> Self {
+        Self { account: request.get().cloned(), bytes: 0 }
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        let Some(account) = self.account.as_ref().filter(|_| bytes != self.bytes) else { return };
+        let (ledger, before) = (&account.ledger, std::mem::replace(&mut self.bytes, bytes));
+        // Additions wrap, so this also subtracts.
+        let change = bytes.wrapping_sub(before);
+        account.held.fetch_add(change, Relaxed);
+        let total = ledger.total.fetch_add(change, Relaxed).wrapping_add(change);
+        if bytes > before && total > ledger.limit && !account.evicted.is_cancelled() {
+            ledger.evict_if_over();
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.set(0);
+    }
+}
+
+pub struct Covered {
+    body: Body,
+    account: Arc<Account>,
+}
+
+struct Unsent(Bytes, #[expect(dead_code, reason = "only dropped")] Charge);
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl http_body::Body for Covered {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Self { body, account } = &mut *self;
+        let charged = |data: Bytes| {
+            let charge = account.charge_response(data.len());
+            Bytes::from_owner(Unsent(data, charge))
+        };
+        Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(charged))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+
+    use super::*;
+
+    #[test]
+    fn only_the_largest_holder_is_evicted_whoever_passes_the_limit() {
+        let ledger = Ledger::with_limit(100, &Metrics::default());
+        let (greedy, modest) = (ledger.open(), ledger.open());
+        let (hoard, mut little) = (greedy.charge(90), modest.charge(10));
+        assert_eq!(ledger.evictions.get(), 0);
+        little.set(11);
+        little.set(100);
+        assert!(greedy.evicted.is_cancelled() && !modest.evicted.is_cancelled());
+
+        drop((hoard, little, greedy, modest));
+        assert_eq!((ledger.total.load(Relaxed), ledger.accounts().len()), (0, 0));
+    }
+
+    #[tokio::test]
+    async fn a_response_counts_until_its_last_byte_is_gone_and_one_alone_never_evicts() {
+        let ledger = Ledger::with_limit(10_000, &Metrics::default());
+        let mut body = ledger.open().cover(Body::new("x".repeat(50_000)));
+        let tail = body.frame().await.unwrap().unwrap().into_data().unwrap().slice(49_999..);
+        drop(body);
+        assert_eq!((ledger.total.load(Relaxed), ledger.evictions.get()), (5_000, 0));
+        drop(tail);
+        assert_eq!(ledger.total.load(Relaxed), 0);
+    }
+}

@@ -1,0 +1,150 @@
+//go:build slow
+
+package faults
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+
+	"quorate/tests/compat/cluster"
+	"quorate/tests/compat/cluster/clustertest"
+)
+
+// A life is a few steps that one member goes through, unless it crashes first.
+type life struct {
+	ctx context.Context
+	// Writes go through the founder, which may be the victim itself.
+	founder, victim *cluster.Member
+	acknowledged    int64
+	light           func()
+}
+
+func (l *life) write(count, valueBytes int) error {
+	for range count {
+		put := &pb.PutRequest{Key: fmt.Append(nil, "key/", l.acknowledged), Value: make([]byte, valueBytes)}
+		if _, err := pb.NewKVClient(l.founder.Conn()).Put(l.ctx, put); err != nil {
+			return err
+		}
+		l.acknowledged++
+	}
+	return nil
+}
+
+// count waits until the victim holds every acknowledged write.
+func (l *life) count() error {
+	return cluster.Await(l.ctx, func(ctx context.Context) error {
+		request := &pb.RangeRequest{Key: everyKey.Key, RangeEnd: everyKey.RangeEnd, CountOnly: true, Serializable: true}
+		reply, err := pb.NewKVClient(l.victim.Conn()).Range(ctx, request)
+		if l.victim.HasExited() || (err == nil && reply.Count >= l.acknowledged) {
+			return nil
+		}
+		return errors.Join(err, fmt.Errorf("%d of %d writes are there", reply.GetCount(), l.acknowledged))
+	})
+}
+
+func (l *life) start() error {
+	if err := errors.Join(l.victim.Start(), l.count()); err != nil || !l.victim.HasExited() {
+		return err
+	}
+	return errors.New("it has ended")
+}
+
+func (l *life) awaitTrim() error {
+	return cluster.Await(l.ctx, func(context.Context) error {
+		first, err := filepath.Glob(filepath.Join(l.founder.DataDir(), "member/wal/0000000000000000.log"))
+		if len(first) > 0 && !l.founder.HasExited() {
+			return errors.New("the first segment is still there")
+		}
+		return err
+	})
+}
+
+func (l *life) defragment() error {
+	_, err := pb.NewMaintenanceClient(l.victim.Conn()).Defragment(l.ctx, &pb.DefragmentRequest{})
+	return err
+}
+
+func alone(_ *cluster.Cluster, l *life) []func() error {
+	l.light()
+	return []func() error{
+		l.start, func() error { return l.write(28, 1_300_000) }, l.awaitTrim, l.defragment,
+		func() error { return l.victim.Stop(syscall.SIGTERM) }, l.start,
+	}
+}
+
+// A learner fetches a snapshot to join, and is sent another when it has fallen behind.
+func asALearner(c *cluster.Cluster, l *life) []func() error {
+	join := func() (err error) {
+		if l.victim, err = c.Grow(); err == nil {
+			l.light()
+			_, err = pb.NewClusterClient(l.founder.Conn()).MemberAdd(l.ctx, &pb.MemberAddRequest{PeerURLs: []string{l.victim.PeerURL()}, IsLearner: true})
+		}
+		return err
+	}
+	return []func() error{
+		l.start, func() error { return l.write(3, 10) }, join, l.start,
+		func() error { return l.victim.Stop(syscall.SIGTERM) }, func() error { return l.write(28, 1_300_000) }, l.awaitTrim, l.start,
+	}
+}
+
+var crashPattern = regexp.MustCompile(`(?m)^crashed (\w+ the \w+ \w+) .*/m\d+(/.*)?$`)
+
+// crashAt returns the point at which the victim crashed, or nothing if it lived to the end.
+func crashAt(t *testing.T, steps func(*cluster.Cluster, *life) []func() error, k knob, points int) string {
+	programs := clustertest.Programs(t)
+	c := clustertest.Prepare(t, cluster.Config{
+		Program: programs.Quorate, Size: 1, ParentDir: programs.Installed,
+		Settings: cluster.Settings{"snapshot-count": 1, "snapshot-catchup-entries": 1},
+	})
+	l := &life{ctx: clustertest.Context(t), founder: c.Members[0], victim: c.Members[0]}
+	var d *disk
+	l.light = func() { d = newDisk(t, l.victim); d.set(k, points) }
+	var err error
+	for _, step := range steps(c, l) {
+		if err = step(); err != nil {
+			break
+		}
+	}
+	d.heal()
+	_ = l.victim.Stop(syscall.SIGKILL) // It has probably ended already.
+	crash := crashPattern.FindStringSubmatch(l.victim.Log())
+	if crash == nil {
+		require.NoError(t, err)
+		return ""
+	}
+	require.NoError(t, errors.Join(l.start(), l.write(1, 10), l.count()), crash[0])
+	require.False(t, l.victim.HasExited(), crash[0])
+	return crash[1] + " ." + regexp.MustCompile(`\d+`).ReplaceAllString(crash[2], "N")
+}
+
+func TestACrashBeforeOrAfterEachSyncAndRenameLosesNothing(t *testing.T) {
+	preloadDiskFaults(t)
+	reached := map[string]bool{}
+	for name, steps := range map[string]func(*cluster.Cluster, *life) []func() error{"alone": alone, "as a learner": asALearner} {
+		for _, k := range []knob{fuse, rareFuse} {
+			for points, crash := 1, "none yet"; crash != ""; points++ {
+				require.True(t, t.Run(fmt.Sprint(name, ", fuse ", k, ", point ", points), func(t *testing.T) { crash = crashAt(t, steps, k, points) }))
+				reached[crash] = true
+			}
+		}
+	}
+	expected := []string{""}
+	for _, call := range []string{
+		"sync of .", "sync of ./data", "sync of ./data/member", "sync of ./data/member/wal", "sync of ./data/member/snap",
+		"sync of ./data/member/wal/identity.new", "rename to ./data/member/wal/identity", "sync of ./data/member/wal/N.log",
+		"sync of ./data/member/snap/staged-N", "rename to ./data/member/snap/db", "sync of ./data/member/snap/db",
+	} {
+		expected = append(expected, "before the "+call, "after the "+call)
+	}
+	require.ElementsMatch(t, expected, slices.Collect(maps.Keys(reached)))
+}
