@@ -29,6 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     tonic_prost_build::configure()
         .build_transport(false)
+        .codec_path("crate::Codec")
         .btree_map(".")
         .generate_default_stubs(true)
         .bytes(".")

@@ -21,6 +21,7 @@ mod backup;
 mod cli;
 mod client;
 mod config;
+mod gather;
 mod jwt;
 mod node;
 mod sockets;

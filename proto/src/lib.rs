@@ -10,9 +10,12 @@
 )]
 
 mod cluster;
+mod codec;
 mod command;
 mod key_value;
+mod range;
 
+pub use codec::Codec;
 pub use key_value::{KeyValue, KeyValueFields};
 
 /// The public API's encoded `FileDescriptorSet`.

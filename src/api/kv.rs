@@ -39,8 +39,8 @@ impl Kv for KvService {
         if !request.serializable && self.0.is_learner() {
             return Err(Error::NotForLearners.into());
         }
-        let range = self.0.range_on_loan(&envelope, request);
-        let (response, loan) = self.0.series.time_request("Range", range).await?;
+        let (began, range) = (Stopwatch::start(), self.0.range_on_loan(&envelope, request).await);
+        let (response, loan) = self.0.series.time_request("Range", began, range)?;
         Ok(Loan::attach(loan, response))
     }
 
@@ -127,7 +127,10 @@ impl Member {
         let response = if request.range_end.is_empty() {
             self.read(envelope, |store| Ok((store.range(&request)?, None)))
         } else {
-            self.read_on_loan(envelope, move |store, pay| store.range_paying(&request, pay)).await
+            Box::pin(
+                self.read_on_loan(envelope, move |store, pay| store.range_paying(&request, pay)),
+            )
+            .await
         };
         self.series.count_range(began, response.is_ok());
         let (mut response, loan) = response?;
@@ -180,7 +183,11 @@ impl Member {
                     self.read_on_loan(envelope, move |store, pay| store.read_txn(&reading, pay))
                         .await
                 };
-                let response = self.series.time_request("ReadonlyTxn", read).await?;
+                let response = self.series.time_request(
+                    "ReadonlyTxn",
+                    Stopwatch::start(),
+                    Box::pin(read).await,
+                )?;
                 self.permitted(envelope, check).map(|()| response)?
             }
         };

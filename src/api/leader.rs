@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use actix::prelude::*;
 use quorate_messages::peer::{ForwardCall, LeaderCall};
-use quorate_messages::{Envelope, Error, Halt, Lifeline, MemberId, Reply, Stage, opens_letters};
+use quorate_messages::{Envelope, Error, Halt, Lifeline, MemberId, Reply, Stage, opens_bundles};
 use quorate_proto::quorate::{leader_request::Kind as Request, leader_response::Kind as Response};
 
 use super::Member;
@@ -104,7 +104,7 @@ impl LeaderDesk {
     }
 }
 
-opens_letters!(LeaderDesk: LeaderCall);
+opens_bundles!(LeaderDesk: LeaderCall);
 
 impl Actor for LeaderDesk {
     type Context = Context<Self>;

@@ -26,6 +26,7 @@ use tokio_util::task::TaskTracker;
 use super::Gatekeepers;
 use super::admission::Admission;
 use super::cluster::Promotions;
+use super::outbox::Outbox;
 use super::recent::RecentCalls;
 use super::series::Series;
 use crate::config::{Gate, Settings};
@@ -37,11 +38,11 @@ const READERS_MAX: usize = 64;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Links {
-    pub propose: Inbox<Propose>,
-    pub barrier: Inbox<ReadBarrier>,
+    pub propose: Outbox<Propose>,
+    pub barrier: Outbox<ReadBarrier>,
     pub steering: Inbox<Steering>,
-    pub forward: Inbox<ForwardCall>,
-    pub lessor: Inbox<LeaseRequest>,
+    pub forward: Outbox<ForwardCall>,
+    pub lessor: Outbox<LeaseRequest>,
     pub watch_hub: Inbox<StreamMessage>,
     pub compaction: Inbox<AwaitCompaction>,
     pub defragment: Inbox<Defragment>,
@@ -214,7 +215,8 @@ impl Member {
             Box::pin(self.raise_alarm(envelope, self.id, AlarmType::Nospace)).await?;
             return Err(Error::NoSpace);
         }
-        self.series.time_request(command.name(), self.propose(envelope, command)).await
+        let (name, began) = (command.name(), Stopwatch::start());
+        self.series.time_request(name, began, self.propose(envelope, command).await)
     }
 
     pub async fn raise_alarm(

@@ -19,6 +19,7 @@ mod loans;
 mod maintenance;
 mod member;
 mod origins;
+mod outbox;
 mod probes;
 mod range_stream;
 mod recent;
@@ -30,6 +31,8 @@ mod watch;
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::header::CONTENT_TYPE;
 use http::{Request, Response};
 use hyper::body::Incoming;
@@ -73,24 +76,29 @@ impl Api {
         Self { grpc, http: http.layer(guard), probes }
     }
 
-    pub async fn answer(self: Arc<Self>, port: Port, request: Request<Incoming>) -> Response<Body> {
-        let mut response = self.route(port, request).await;
-        match response.extensions_mut().remove::<loans::Loan>() {
-            Some(loan) => response.map(|body| loan.cover(body)),
-            None => response,
-        }
+    /// Boxed, since hyper and the runtime would each move kilobytes of future several times.
+    pub fn answer(
+        &self,
+        port: Port,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Response<Body>> + use<> {
+        self.route(port, request).map(|mut response| {
+            match response.extensions_mut().remove::<loans::Loan>() {
+                Some(loan) => response.map(|body| loan.cover(body)),
+                None => response,
+            }
+        })
     }
 
-    async fn route(&self, port: Port, request: Request<Incoming>) -> Response<Body> {
+    fn route(&self, port: Port, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
         let content_type = request.headers().get(CONTENT_TYPE);
         if port == Port::Client
             && request.version() == http::Version::HTTP_2
             && content_type.is_some_and(|found| found.as_bytes().starts_with(b"application/grpc"))
         {
-            return self.grpc.call(request.map(Body::new)).await;
+            return self.grpc.clone().call(request.map(Body::new)).boxed();
         }
         let routes = if port == Port::Metrics { &self.probes } else { &self.http };
-        let Ok(response) = routes.clone().oneshot(request).await;
-        response.map(Body::new)
+        routes.clone().oneshot(request).map(|Ok(response)| response.map(Body::new)).boxed()
     }
 }

@@ -59,15 +59,9 @@ pub async fn start(
 
 fn check(request: &RangeRequest) -> Result<(), Error> {
     validate::range(request)?;
-    let filters = [
-        request.min_mod_revision,
-        request.max_mod_revision,
-        request.min_create_revision,
-        request.max_create_revision,
-    ];
     if request.sort_target() != SortTarget::Key || request.sort_order() == SortOrder::Descend {
         Err(Error::StreamSorted)
-    } else if filters != [0; 4] {
+    } else if request.has_filters() {
         Err(Error::StreamFiltered)
     } else {
         Ok(())

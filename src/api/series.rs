@@ -1,5 +1,6 @@
 //! The metrics that requests feed on their way through the API.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
@@ -8,11 +9,15 @@ use quorate_messages::{Metrics, Stopwatch};
 /// etcd repeats a ReadIndex after this long, and counts it as slow.
 const SLOW_BARRIER: Duration = Duration::from_millis(500);
 
+/// The kinds of request whose series are kept at hand.
+const FREQUENT: [&str; 3] = ["Range", "Put", "Txn"];
+
 pub struct Series {
     pub failed_proposals: IntCounter,
     failed_barriers: IntCounter,
     slow_barriers: IntCounter,
     request_seconds: HistogramVec,
+    frequent_seconds: [OnceLock<Histogram>; FREQUENT.len()],
     ranges: IntCounter,
     range_seconds: [Histogram; 2],
     pub open_reads: IntGauge,
@@ -51,6 +56,7 @@ impl Series {
                 Metrics::DISK,
                 &["type", "success"],
             ),
+            frequent_seconds: Default::default(),
             ranges: m.counter("etcd_mvcc_range_total", "Ranges read outside a transaction."),
             range_seconds: ["false", "true"]
                 .map(|success| range_seconds.with_label_values(&[success])),
@@ -85,16 +91,19 @@ impl Series {
         }
     }
 
-    pub async fn time_request<T, E>(
+    pub fn time_request<T, E>(
         &self,
         kind: &str,
-        request: impl Future<Output = Result<T, E>>,
+        began: Stopwatch,
+        result: Result<T, E>,
     ) -> Result<T, E> {
-        let (began, result) = (Stopwatch::start(), request.await);
-        let success = if result.is_ok() { "true" } else { "false" };
-        self.request_seconds
-            .with_label_values(&[kind, success])
-            .observe(began.elapsed().as_secs_f64());
+        let (seconds, success) =
+            (began.elapsed().as_secs_f64(), if result.is_ok() { "true" } else { "false" });
+        let look_up = || self.request_seconds.with_label_values(&[kind, success]);
+        match FREQUENT.iter().position(|name| *name == kind).filter(|_| result.is_ok()) {
+            Some(place) => self.frequent_seconds[place].get_or_init(look_up).observe(seconds),
+            None => look_up().observe(seconds),
+        }
         result
     }
 

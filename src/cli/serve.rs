@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::process::ExitCode;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -32,6 +33,9 @@ pub fn run() -> ExitCode {
 }
 
 fn serve(config: Config) -> Result<ExitCode, Box<dyn Error>> {
+    // As Go does. Each connection takes a descriptor, and the usual soft limit is 1,024.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let telemetry = Telemetry::install(&config)?;
         let result = serve_until_stopped(config).await;

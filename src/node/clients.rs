@@ -15,6 +15,7 @@ use tokio_util::io::InspectReader;
 
 use super::threads::{Thread, Threads};
 use crate::api::{Api, Ledger, Member, Phase, Port};
+use crate::gather::Gather;
 use crate::sockets::{Accepted, Listener};
 use crate::tls::Tls;
 
@@ -125,11 +126,10 @@ impl Server {
             }
             request.extensions_mut().insert(account.clone());
             let account = account.clone();
-            api.clone()
-                .answer(port, request)
+            api.answer(port, request)
                 .map(|response| Ok::<_, Infallible>(response.map(|body| account.cover(body))))
         });
-        let socket = InspectReader::new(socket, move |bytes| on_read.read(bytes));
+        let socket = InspectReader::new(Gather::new(socket), move |bytes| on_read.read(bytes));
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(socket), service));
         let silent = async {

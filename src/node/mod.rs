@@ -73,7 +73,7 @@ impl Node {
         let (halt, threads) = (Halt::default(), Threads::start()?);
         let network = Arc::new(Dialer::new(tls.peer.clone(), &settings));
         let dialer = network.clone();
-        let (storage, data_dir, settings) = threads.state.finish(async move {
+        let (storage, data_dir, settings) = threads.consensus.finish(async move {
             Ok((bootstrap::prepare(&data_dir, &settings, &*dialer).await?, data_dir, settings))
         })?;
         tracing::info!(

@@ -25,13 +25,13 @@ impl Threads {
     pub fn start() -> Result<Self, Fault> {
         let api_count = (cores() / 2).clamp(1, 16);
         Ok(Self {
-            consensus: Thread::start("consensus")?,
-            state: Thread::start("state")?,
-            log: Thread::start("log")?,
-            flush: Thread::start("flush")?,
-            hash: Thread::start("hash")?,
+            consensus: Thread::start("consensus", Sockets::Some)?,
+            state: Thread::start("state", Sockets::None)?,
+            log: Thread::start("log", Sockets::None)?,
+            flush: Thread::start("flush", Sockets::None)?,
+            hash: Thread::start("hash", Sockets::None)?,
             api: (0..api_count)
-                .map(|n| Thread::start(&format!("api-{n}")))
+                .map(|n| Thread::start(&format!("api-{n}"), Sockets::Some))
                 .collect::<Result<_, _>>()?,
         })
     }
@@ -41,6 +41,12 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZero::get)
 }
 
+/// A thread without sockets sleeps on a futex, which is cheaper to wake than a poller.
+enum Sockets {
+    Some,
+    None,
+}
+
 /// Stops, and drops its actors, when it is dropped.
 pub struct Thread {
     system: System,
@@ -48,17 +54,22 @@ pub struct Thread {
 }
 
 impl Thread {
-    fn start(name: &str) -> Result<Self, Fault> {
+    fn start(name: &str, sockets: Sockets) -> Result<Self, Fault> {
+        let failed =
+            |cause: &dyn std::fmt::Display| Fault::new(format!("no {name} thread: {cause}"));
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        if let Sockets::Some = sockets {
+            runtime.enable_io();
+        }
         let (sender, receiver) = std::sync::mpsc::channel();
         let handle = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
-            let runner = actix_rt::System::new();
+            let Ok(runtime) = runtime.enable_time().build() else { return };
+            let runner = actix_rt::System::with_tokio_rt(move || runtime);
             if sender.send(System::current()).is_ok() {
                 // It fails only for an exit code, and none is ever given.
                 let _ = runner.run();
             }
         });
-        let failed =
-            |cause: &dyn std::fmt::Display| Fault::new(format!("no {name} thread: {cause}"));
         let handle = Some(handle.map_err(|error| failed(&error))?);
         Ok(Self { system: receiver.recv().map_err(|error| failed(&error))?, handle })
     }

@@ -133,11 +133,11 @@ pub fn start(
     threads.consensus.run(mesh_box, || actor);
 
     let links = api::Links {
-        propose: raft_node.inbox(),
-        barrier: raft_node.inbox(),
+        propose: raft_node.inbox().into(),
+        barrier: raft_node.inbox().into(),
         steering: raft_node.inbox(),
-        forward: mesh.inbox(),
-        lessor: lessor.inbox(),
+        forward: mesh.inbox().into(),
+        lessor: lessor.inbox().into(),
         watch_hub: watch_hub.inbox(),
         compaction: store.inbox(),
         defragment: store.inbox(),

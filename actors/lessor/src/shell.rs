@@ -8,7 +8,9 @@ use prometheus::{Histogram, IntCounter};
 use prost::Message as _;
 use quorate_messages::consensus::{Propose, Waiter};
 use quorate_messages::lease::{Leading, LeaseChange, LeaseChanges, LeaseQuery, LeaseRequest};
-use quorate_messages::{Clock, Envelope, Halt, Inbox, Lifeline, Metrics, Reply, opens_letters};
+use quorate_messages::{
+    Clock, Envelope, Halt, Inbox, Lifeline, Metrics, Reply, opens_bundles, opens_letters,
+};
 use quorate_proto::quorate::{Command, command::Kind};
 
 use crate::{Core, Proposal};
@@ -85,7 +87,8 @@ impl Lessor {
     }
 }
 
-opens_letters!(Lessor: Leading, LeaseChanges, LeaseRequest);
+opens_letters!(Lessor: Leading, LeaseChanges);
+opens_bundles!(Lessor: LeaseRequest);
 
 impl Actor for Lessor {
     type Context = Context<Self>;

@@ -13,6 +13,19 @@ pub trait Mail: Message<Result: Send> + Send + 'static {
     fn each_trace(&self, _visit: &mut dyn FnMut(TraceContext)) {}
 }
 
+/// Several messages in one, so that a thread is woken once for them all.
+pub struct Bundle<M>(pub Vec<M>);
+
+impl<M> Message for Bundle<M> {
+    type Result = ();
+}
+
+impl<M: Mail> Mail for Bundle<M> {
+    fn each_trace(&self, visit: &mut dyn FnMut(TraceContext)) {
+        self.0.iter().for_each(|message| message.each_trace(visit));
+    }
+}
+
 /// The series of all mailboxes.
 #[derive(Clone)]
 pub struct Meters {
@@ -145,6 +158,26 @@ macro_rules! opens_letters {
                 ctx: &mut Self::Context,
             ) -> Self::Result {
                 ::actix::MessageResult(::actix::Handler::<$message>::handle(self, letter.open(), ctx))
+            }
+        })+
+    };
+}
+
+/// Lets an actor take these messages in a [`Bundle`].
+#[macro_export]
+macro_rules! opens_bundles {
+    ($actor:ty: $($message:ty),+ $(,)?) => {
+        $(impl ::actix::Handler<$crate::Letter<$crate::Bundle<$message>>> for $actor {
+            type Result = ();
+
+            fn handle(
+                &mut self,
+                letter: $crate::Letter<$crate::Bundle<$message>>,
+                ctx: &mut Self::Context,
+            ) {
+                for message in letter.open().0 {
+                    ::actix::Handler::<$message>::handle(self, message, ctx);
+                }
             }
         })+
     };

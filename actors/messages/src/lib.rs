@@ -58,7 +58,7 @@ pub use envelope::{Caller, Envelope};
 pub use error::Error;
 pub use fault::{Fault, Halt, Lifeline};
 pub use ids::{ClusterId, LeaseId, LogIndex, MemberId, Revision, Term};
-pub use inbox::{Address, Inbox, Letter, Mail, Meters};
+pub use inbox::{Address, Bundle, Inbox, Letter, Mail, Meters};
 pub use key_range::KeyRange;
 pub use key_set::KeySet;
 pub use metrics::{Held, Metrics};

@@ -18,6 +18,8 @@ use prost::Message;
 /// How many of a batch's other requests one span links to.
 const LINKS_MAX: usize = 16;
 
+const WIRE_BYTES: usize = 24;
+
 static TRACER: LazyLock<BoxedTracer> = LazyLock::new(|| opentelemetry::global::tracer("quorate"));
 
 /// The span that further work belongs under. An unsampled request has none.
@@ -99,6 +101,10 @@ impl TraceContext {
 
     /// From an encoded `EntryHeader`, without decoding the rest of it.
     pub fn of_entry(header: &[u8]) -> Self {
+        // Most headers are too short to hold the two ids.
+        if header.len() < WIRE_BYTES {
+            return Self::NONE;
+        }
         let envelope = TracedHeader::decode(header).ok().and_then(|header| header.envelope);
         envelope.map_or(Self::NONE, |envelope| Self::from_wire(&envelope.trace))
     }

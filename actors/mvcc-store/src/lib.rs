@@ -8,6 +8,7 @@
 
 pub mod database;
 
+mod cell;
 mod compaction;
 mod core;
 mod defragment;

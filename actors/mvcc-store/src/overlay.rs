@@ -2,9 +2,9 @@
 
 use std::ops::Bound;
 
-use bytes::Bytes;
 use imbl::OrdMap;
 
+use crate::cell::{Cell, INLINE_BYTES};
 use crate::database::{Mutation, Table};
 use crate::records;
 
@@ -15,7 +15,7 @@ const ROW_OVERHEAD_BYTES: usize = 128;
 /// hides the one beneath it.
 #[derive(Clone, Default)]
 pub struct Overlay {
-    tables: [OrdMap<Bytes, Option<Bytes>>; Table::ALL.len()],
+    tables: [OrdMap<Cell, Option<Cell>>; Table::ALL.len()],
     bytes: usize,
 }
 
@@ -25,21 +25,22 @@ impl Overlay {
         self.bytes
     }
 
-    pub fn set(&mut self, table: Table, key: Bytes, value: Option<Bytes>) {
-        self.bytes += key.len() + value.as_ref().map_or(0, Bytes::len) + ROW_OVERHEAD_BYTES;
+    pub fn set(&mut self, table: Table, key: Cell, value: Option<Cell>) {
+        self.bytes +=
+            key.len() + value.as_ref().map_or(0, |value| value.len()) + ROW_OVERHEAD_BYTES;
         self.tables[table as usize].insert(key, value);
     }
 
-    pub fn get(&self, table: Table, key: &[u8]) -> Option<&Option<Bytes>> {
-        self.tables[table as usize].get(key)
+    pub fn get(&self, table: Table, key: &[u8]) -> Option<&Option<Cell>> {
+        let rows = &self.tables[table as usize];
+        if key.len() <= INLINE_BYTES { rows.get(&Cell::copy(key)) } else { rows.get(key) }
     }
 
     pub fn scan<'a>(
         &'a self,
         table: Table,
         from: &[u8],
-    ) -> imbl::ordmap::RangedIter<'a, Bytes, Option<Bytes>, imbl::shared_ptr::DefaultSharedPtr>
-    {
+    ) -> imbl::ordmap::RangedIter<'a, Cell, Option<Cell>, imbl::shared_ptr::DefaultSharedPtr> {
         self.tables[table as usize].range::<_, [u8]>((Bound::Included(from), Bound::Unbounded))
     }
 

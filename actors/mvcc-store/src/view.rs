@@ -16,9 +16,10 @@ use quorate_messages::auth::AuthRecord;
 use quorate_messages::{Fault, LogIndex, Revision, Term};
 use quorate_proto::quorate::{Cluster, Progress};
 
+use crate::cell::Cell;
 use crate::database::{Database, DatabaseSize, Lmdb, Rows, Scan, Table};
 use crate::overlay::Overlay;
-use crate::read::KvHash;
+use crate::read::{Bookmarks, KvHash};
 use crate::records::{self, CLUSTER_KEY, FORMAT_KEY, FORMAT_VERSION, PROGRESS_KEY};
 
 #[derive(Clone)]
@@ -32,13 +33,14 @@ pub struct View {
     pub progress: Progress,
     /// The hashes taken at recent compactions.
     pub hashes: Arc<[KvHash]>,
+    pub bookmarks: Arc<Bookmarks>,
 }
 
 impl View {
     /// Puts the progress among the rows, so that both are committed or copied together.
     pub fn record_progress(&mut self) {
         let progress = self.progress.encode_to_vec();
-        self.active.set(Table::Meta, PROGRESS_KEY.into(), Some(progress.into()));
+        self.active.set(Table::Meta, Cell::copy(PROGRESS_KEY), Some(Cell::copy(&progress)));
     }
 }
 
@@ -85,6 +87,13 @@ pub enum Value<'a> {
 }
 
 impl<'a> Value<'a> {
+    fn of(cell: &'a Cell) -> Self {
+        match cell {
+            Cell::Shared(bytes) => Self::Shared(bytes),
+            inline => Self::Mapped(inline),
+        }
+    }
+
     pub fn as_slice(self) -> &'a [u8] {
         match self {
             Self::Shared(bytes) => bytes,
@@ -92,7 +101,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The bytes from `offset` on, copied only if they are in the database.
+    /// The bytes from `offset` on, copied unless they are shared.
     pub fn to_bytes(self, offset: usize) -> Bytes {
         match self {
             Self::Shared(bytes) => bytes.slice(offset..),
@@ -125,6 +134,7 @@ impl Snapshot {
             active: Overlay::default(),
             progress: Progress::default(),
             hashes: Arc::new([]),
+            bookmarks: Arc::default(),
         };
         Ok(Self { view: Arc::new(view), rows })
     }
@@ -177,7 +187,7 @@ impl Snapshot {
     }
 
     pub(crate) fn set(&mut self, table: Table, key: Bytes, value: Option<Bytes>) {
-        self.view_mut().active.set(table, key, value);
+        self.view_mut().active.set(table, key.into(), value.map(Cell::from));
     }
 
     pub(crate) fn meta<M: Message + Default>(&self, key: &[u8]) -> Result<M, Fault> {
@@ -204,7 +214,7 @@ impl Snapshot {
 
     pub(crate) fn get(&self, table: Table, key: &[u8]) -> Result<Option<Value<'_>>, Fault> {
         if let Some(value) = self.overlays().find_map(|overlay| overlay.get(table, key)) {
-            return Ok(value.as_ref().map(Value::Shared));
+            return Ok(value.as_ref().map(Value::of));
         }
         let sealed = self.rows.get(table, key)?;
         sealed.map(|sealed| records::unseal(table, key, sealed).map(Value::Mapped)).transpose()
@@ -231,7 +241,7 @@ struct Merge<'a, I: Iterator> {
     stored: Peekable<Scan<'a>>,
 }
 
-impl<'a, I: Iterator<Item = (&'a Bytes, &'a Option<Bytes>)>> Iterator for Merge<'a, I> {
+impl<'a, I: Iterator<Item = (&'a Cell, &'a Option<Cell>)>> Iterator for Merge<'a, I> {
     type Item = Result<Row<'a>, Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -256,7 +266,7 @@ impl<'a, I: Iterator<Item = (&'a Bytes, &'a Option<Bytes>)>> Iterator for Merge<
                 rows.next_if(|(other, _)| *other == key);
             }
             if let Some(value) = value {
-                return Some(Ok((Cow::Borrowed(&key[..]), Value::Shared(value))));
+                return Some(Ok((Cow::Borrowed(&key[..]), Value::of(value))));
             }
         }
     }

@@ -13,7 +13,8 @@ use quorate_messages::lease::Leading;
 use quorate_messages::membership::Steering;
 use quorate_messages::peer::ToPeer;
 use quorate_messages::{
-    Clock, Halt, Inbox, Lifeline, LogIndex, MemberId, Metrics, one_way, opens_letters,
+    Clock, Halt, Inbox, Lifeline, LogIndex, MemberId, Metrics, one_way, opens_bundles,
+    opens_letters,
 };
 use tokio::sync::watch;
 
@@ -35,6 +36,7 @@ pub struct RaftNode {
     outputs: Outputs,
     clock: Arc<dyn Clock>,
     advance_due: bool,
+    reminder_set: bool,
     series: Series,
     lifeline: Lifeline,
 }
@@ -78,7 +80,17 @@ impl RaftNode {
         };
         let (id, tick) = (core.config().id, core.config().tick);
         let lifeline = halt.lifeline("raft node");
-        Self { core, id, tick, outputs, clock, advance_due: false, series, lifeline }
+        Self {
+            core,
+            id,
+            tick,
+            outputs,
+            clock,
+            advance_due: false,
+            reminder_set: false,
+            series,
+            lifeline,
+        }
     }
 
     /// [`Advance`] is handled once the mailbox is empty, so all that was in it shares one batch.
@@ -121,7 +133,8 @@ impl RaftNode {
     }
 }
 
-opens_letters!(RaftNode: Propose, ReadBarrier, PeerEvent, Persisted, StoreProgress, HandOver, Steering, Close);
+opens_bundles!(RaftNode: Propose, ReadBarrier);
+opens_letters!(RaftNode: Propose, PeerEvent, Persisted, StoreProgress, HandOver, Steering, Close);
 
 impl Actor for RaftNode {
     type Context = Context<Self>;
@@ -135,10 +148,18 @@ impl Actor for RaftNode {
 impl Handler<Advance> for RaftNode {
     type Result = ();
 
-    fn handle(&mut self, _: Advance, _: &mut Context<Self>) {
+    fn handle(&mut self, _: Advance, ctx: &mut Context<Self>) {
         self.advance_due = false;
         let effects = self.core.advance(self.clock.now());
         self.publish_status();
+        if let Some(wait) = self.core.advance_again_in()
+            && !std::mem::replace(&mut self.reminder_set, true)
+        {
+            ctx.run_later(wait, |node, ctx| {
+                node.reminder_set = false;
+                node.advance_soon(ctx);
+            });
+        }
         for effect in effects {
             match effect {
                 Effect::Peer(message) => self.outputs.transport.do_send(message),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_messages::consensus::PeerEvent;
 use quorate_messages::peer::LeaderCall;
-use quorate_messages::{Envelope, Error, Inbox, LogIndex, MemberId, Reply, Term, Time};
+use quorate_messages::{Bundle, Envelope, Error, Inbox, LogIndex, MemberId, Reply, Term, Time};
 use quorate_proto::quorate::{
     Call, Hello, PeerBatch, Roster, Verdict, hello::Purpose, peer_message::Kind,
 };
@@ -90,10 +90,10 @@ async fn relay(
     loop {
         let (batch, size) = line.read::<PeerBatch>().await?;
         received_bytes.inc_by(size as u64);
-        let mut messages = Vec::with_capacity(batch.messages.len());
+        let (mut messages, mut calls) = (Vec::with_capacity(batch.messages.len()), Vec::new());
         for kind in batch.messages.into_iter().filter_map(|message| message.kind) {
             match kind {
-                Kind::Call(call) => serve_call(shared, transport, &call_slots, call),
+                Kind::Call(call) => calls.extend(serve_call(shared, transport, &call_slots, call)),
                 Kind::Answer(answer) => transport.do_send(ForPeer::Answered(answer)),
                 Kind::Ping(sent) => transport.do_send(ForPeer::Messages(vec![Kind::Pong(sent)])),
                 Kind::Pong(sent) => {
@@ -101,6 +101,9 @@ async fn relay(
                 }
                 for_raft => messages.push(for_raft),
             }
+        }
+        if !calls.is_empty() {
+            shared.outputs.api.do_send(Bundle(calls));
         }
         if !messages.is_empty() {
             let share = size.min(UNHANDLED_BYTES_MAX) as u32;
@@ -110,14 +113,20 @@ async fn relay(
     }
 }
 
-fn serve_call(shared: &Shared, caller: &Inbox<ForPeer>, slots: &Arc<Semaphore>, call: Call) {
+fn serve_call(
+    shared: &Shared,
+    caller: &Inbox<ForPeer>,
+    slots: &Arc<Semaphore>,
+    call: Call,
+) -> Option<LeaderCall> {
     let (reply, result) = Reply::channel();
     let slot = slots.clone().try_acquire_owned();
+    let mut accepted = None;
     match (call.envelope, call.request.and_then(|request| request.kind)) {
         _ if slot.is_err() => reply.send(Err(Error::TooManyRequests)),
         (Some(envelope), Some(request)) => {
             let envelope = Envelope::from_wire(envelope, shared.site.clock.now());
-            shared.outputs.api.do_send(LeaderCall { envelope, request, reply });
+            accepted = Some(LeaderCall { envelope, request, reply });
         }
         _ => reply.send(Err(Error::NotCapable)),
     }
@@ -126,4 +135,5 @@ fn serve_call(shared: &Shared, caller: &Inbox<ForPeer>, slots: &Arc<Semaphore>, 
         caller.do_send(ForPeer::Messages(vec![calls::answer(call.id, result.await)]));
         drop(slot);
     });
+    accepted
 }

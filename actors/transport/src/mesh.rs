@@ -9,7 +9,8 @@ use quorate_messages::consensus::{PeerEvent, RaftStatus};
 use quorate_messages::peer::{ForwardCall, LeaderCall, ToPeer};
 use quorate_messages::snapshot::Snapshots;
 use quorate_messages::{
-    Clock, Error, Halt, Inbox, Lifeline, MemberId, Meters, Metrics, one_way, opens_letters,
+    Bundle, Clock, Error, Halt, Inbox, Lifeline, MemberId, Meters, Metrics, one_way, opens_bundles,
+    opens_letters,
 };
 use quorate_proto::quorate::Cluster;
 use tokio::sync::{Semaphore, watch};
@@ -41,7 +42,7 @@ pub struct Site {
 
 pub struct Outputs {
     pub raft_node: Inbox<PeerEvent>,
-    pub api: Inbox<LeaderCall>,
+    pub api: Inbox<Bundle<LeaderCall>>,
 }
 
 /// A connection that a peer, or a stranger, has dialled.
@@ -163,7 +164,8 @@ impl Mesh {
     }
 }
 
-opens_letters!(Mesh: ToPeer, ForwardCall, Accepted);
+opens_letters!(Mesh: ToPeer, Accepted);
+opens_bundles!(Mesh: ForwardCall);
 
 impl Actor for Mesh {
     type Context = Context<Self>;

@@ -37,6 +37,10 @@ one_way!(ForPeer => |message, visit| if let ForPeer::Call(call) = message {
     visit(call.envelope.trace);
 });
 
+struct Advance;
+
+one_way!(Advance);
+
 pub struct Transport {
     peer: MemberId,
     urls: Vec<String>,
@@ -46,6 +50,7 @@ pub struct Transport {
     turn: usize,
     shared: Arc<Shared>,
     link: Link,
+    advance_due: bool,
     calls: Calls,
     /// Absent while there is no connection, and while a write has it.
     writer: Option<WriteHalf<Box<dyn Connection>>>,
@@ -67,6 +72,7 @@ impl Transport {
             claimed_urls: Vec::new(),
             turn: 0,
             link: Link::default(),
+            advance_due: false,
             calls: Calls::new(shared.site.seed),
             writer: None,
             writing: None,
@@ -226,6 +232,18 @@ impl Handler<ForPeer> for Transport {
                 return self.lifeline.retire(ctx);
             }
         }
+        // This is handled once the mailbox is empty, so all that was in it shares one write.
+        if !std::mem::replace(&mut self.advance_due, true) {
+            ctx.notify(Advance);
+        }
+    }
+}
+
+impl Handler<Advance> for Transport {
+    type Result = ();
+
+    fn handle(&mut self, _: Advance, ctx: &mut Context<Self>) {
+        self.advance_due = false;
         self.advance(ctx);
     }
 }

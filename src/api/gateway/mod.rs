@@ -114,7 +114,7 @@ impl Route {
         *request.uri_mut() = self.uri.clone();
         *request.headers_mut() = metadata(&head.headers);
         *request.extensions_mut() = head.extensions;
-        let mut response = self.grpc.call(request).await;
+        let mut response = self.grpc.clone().call(request).await;
         let extensions = std::mem::take(response.extensions_mut());
         Ok((replies::as_json(response, self.method.output()), extensions))
     }

@@ -1,7 +1,7 @@
 //! What the door knows of each method, from its descriptor.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::HeaderMap;
@@ -30,8 +30,8 @@ const FINITE_STREAMS: [&str; 2] =
 /// These calls have one answer, but may wait for it for ever.
 const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
 
-const API_VERSIONS: [&str; 10] =
-    ["3.0", "3.1", "3.2", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8", "3.9"];
+const API_VERSIONS: [&str; 11] =
+    ["3.0", "3.1", "3.2", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8", "3.9", "unknown"];
 
 pub struct Method {
     pub path: Arc<str>,
@@ -45,6 +45,7 @@ pub struct Method {
     pub received: Flow,
     pub sent: Flow,
     started: IntCounter,
+    by_version: [OnceLock<IntCounter>; API_VERSIONS.len()],
     succeeded: IntCounter,
     seconds: Option<Histogram>,
     shared: Arc<Shared>,
@@ -115,6 +116,7 @@ pub fn table(
                     && !FINITE_STREAMS.contains(&&*path),
                 queues: QUEUEING.contains(&&*path),
                 started: started.with_label_values(&values[..3]),
+                by_version: Default::default(),
                 received: flow(&received, &received_bytes),
                 sent: flow(&sent, &sent_bytes),
                 succeeded: shared.handled.with_label_values(&values),
@@ -135,9 +137,12 @@ impl Method {
         let version = headers.get("client-api-version").and_then(|value| value.to_str().ok());
         let minor =
             version.and_then(|text| text.strip_prefix("3.")?.split('.').next()?.parse().ok());
-        let version = minor.and_then(|minor: usize| API_VERSIONS.get(minor)).unwrap_or(&"unknown");
-        let kind = if self.descriptor.is_server_streaming() { "stream" } else { "unary" };
-        self.shared.by_version.with_label_values(&[kind, version]).inc();
+        let place = minor.unwrap_or(usize::MAX).min(API_VERSIONS.len() - 1);
+        let counter = self.by_version[place].get_or_init(|| {
+            let kind = if self.descriptor.is_server_streaming() { "stream" } else { "unary" };
+            self.shared.by_version.with_label_values(&[kind, API_VERSIONS[place]])
+        });
+        counter.inc();
     }
 
     pub fn count_ended(&self, code: Code, took: Duration) {

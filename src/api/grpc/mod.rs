@@ -76,7 +76,7 @@ impl Grpc {
         self.methods.iter().map(|(path, method)| (path.as_str(), &method.descriptor))
     }
 
-    pub async fn call(&self, mut request: Request<Body>) -> Response<Body> {
+    pub async fn call(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
         let path = request.uri().path();
         let Some(method) = self.methods.get(path) else {
             return Status::unimplemented(format!("unknown method {path}")).into_http();

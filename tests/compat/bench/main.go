@@ -24,6 +24,8 @@ import (
 type bench struct {
 	programs cluster.Programs
 	dir      string
+	floor    string
+	chart    string
 	rounds   int
 	alone    bool
 	sizes
@@ -39,7 +41,10 @@ func main() {
 	flag.IntVar(&b.cycles, "cycles", 1_000, "how often a member is added, promoted and removed")
 	flag.IntVar(&b.megabytes, "megabytes", 1_000, "how much data is caught up on, maintained, and restored")
 	flag.StringVar(&b.dir, "dir", "", "keep data directories here, on a real disk (default: target/bench)")
-	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put' or '1 client'")
+	flag.IntVar(&b.minutes, "minutes", 60, "how long the steady writes last")
+	flag.StringVar(&b.floor, "floor", "", "the server that does no work")
+	flag.StringVar(&b.chart, "chart", "", "draw the CPU per request into this SVG `file`")
+	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put'; the long rows run only if picked, as by '^long'")
 	flag.Parse()
 	if flag.NArg() > 0 || b.rounds < 1 || !b.areValid() {
 		flag.Usage()
@@ -73,7 +78,10 @@ func (b bench) run(filter string) error {
 		results = append(results, result)
 	}
 	printTable(os.Stdout, results, b.rounds)
-	return nil
+	if b.chart == "" {
+		return nil
+	}
+	return os.WriteFile(b.chart, []byte(drawChart(results)), 0o644)
 }
 
 func (b bench) compare(ctx context.Context, r row) (result, error) {
@@ -86,8 +94,17 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	if r.against != nil {
 		servers[0].name, servers[0].program, servers[0].experiment = "baseline", b.programs.Quorate, r.against
 	}
-	if r.quorateOnly || b.alone {
+	if r.quorateOnly || r.isLong() || b.alone {
 		servers = servers[1:]
+	}
+
+	if r.hasFloor && !b.alone {
+		floor := servers[0]
+		floor.name, floor.program, floor.rounds = "floor", b.floor, &res.floor
+		servers = append(servers, floor)
+	}
+	if r.isLong() {
+		b.rounds = 1
 	}
 
 	for round := range b.rounds {
@@ -120,7 +137,7 @@ func selectRows(rows []row, filter string) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	selected := slices.DeleteFunc(rows, func(r row) bool { return !pattern.MatchString(r.name) })
+	selected := slices.DeleteFunc(rows, func(r row) bool { return !pattern.MatchString(r.name) || (filter == "" && r.isLong()) })
 	if len(selected) == 0 {
 		return nil, errors.New("no row matches --rows")
 	}

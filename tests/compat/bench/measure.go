@@ -13,8 +13,11 @@ import (
 const (
 	members = 3
 	// The load generator sets no deadlines, so a stuck server would hold it for ever.
-	roundTimeout = 30 * time.Minute
+	roundTimeout = 3 * time.Hour
 )
+
+// isFloor tells whether the server stores nothing, so that nothing can be read back.
+func isFloor(c *cluster.Cluster) bool { return strings.HasSuffix(c.Members[0].Program, "floor") }
 
 // A figure is one number that was measured.
 type figure struct {
@@ -42,6 +45,9 @@ func (b bench) measure(ctx context.Context, program string, e experiment) (measu
 	defer cancel()
 	config := cluster.Config{Program: program, Size: members, ParentDir: b.dir, Settings: cluster.Settings{}}
 	e.configure(&config)
+	if program == b.floor {
+		config.Size = 1
+	}
 	c, err := cluster.Start(ctx, config)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"quorate/tests/compat/cluster"
 )
@@ -11,12 +12,16 @@ import (
 type row struct {
 	name       string
 	experiment experiment
+	hasFloor   bool
 	// quorateOnly is for what etcd would take hours over.
 	quorateOnly bool
 	// against, if set, is run on Quorate in the place of etcd, and at the same time: the difference
 	// is smaller than the machine's drift from one turn to the next.
 	against experiment
 }
+
+// isLong is for a row that runs only when it is asked for, once, and on Quorate alone.
+func (r row) isLong() bool { return strings.HasPrefix(r.name, "long: ") }
 
 // An experiment gets a fresh cluster for each round.
 type experiment interface {
@@ -27,12 +32,12 @@ type experiment interface {
 
 // sizes are what flags can change about the rows.
 type sizes struct {
-	scale                          float64
-	permissions, cycles, megabytes int
+	scale                                   float64
+	permissions, cycles, megabytes, minutes int
 }
 
 func (s sizes) areValid() bool {
-	return s.scale > 0 && min(s.permissions, s.cycles, s.megabytes) > 0
+	return s.scale > 0 && min(s.permissions, s.cycles, s.megabytes, s.minutes) > 0
 }
 
 const fewPermissions = 10
@@ -49,10 +54,18 @@ func (s sizes) rows() []row {
 	}
 	busy := traffic{puts{}, unguarded{}, 100, 1000, scaled(50_000)}
 	return []row{
-		{name: "put, 1 client", experiment: traffic{puts{}, unguarded{}, 1, 1, scaled(1_500)}},
-		{name: "put, 1,000 clients", experiment: traffic{puts{}, unguarded{}, 100, 1000, scaled(20_000)}},
+		{name: "put, 1,000 clients", experiment: traffic{puts{}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
+		{name: "linearizable get, 1,000 clients", experiment: traffic{gets{}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
+		{name: "serializable get, 1,000 clients", experiment: traffic{gets{serializable: true}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
+		{name: "put, 1 client", experiment: traffic{puts{}, unguarded{}, 1, 1, scaled(2_000)}, hasFloor: true},
+		{name: "compare-and-put of 2 KB, 300 clients", experiment: drill{members, 30, 300, scaled(20_000), compareAndPut}, hasFloor: true},
+		{name: "page of 500 from 100,000 keys of 1 KB, one member", experiment: drill{1, 1, 1, scaled(400), pagedList}, hasFloor: true},
+		{name: "1,000 watchers on one key", experiment: drill{members, 10, 1, scaled(300), watched{1, 1000}.begin}, hasFloor: true},
+		{name: "put under 10,000 watchers on distinct keys", experiment: drill{members, 100, 1000, 20_000, watched{10_000, 1}.begin}, hasFloor: true},
+		{name: "keep-alive on 1,000 streams", experiment: drill{members, 100, 1000, scaled(60_000), keepAlives}, hasFloor: true},
+		{name: "restart with a million keys, one member", experiment: restart{Keys: 1_000_000, Versions: 1, ValueBytes: valueBytes}},
+		{name: "first start, one member", experiment: firstStart{}},
 		{name: "linearizable get, 1 client", experiment: traffic{gets{}, unguarded{}, 1, 1, scaled(3_000)}},
-		{name: "linearizable get, 1,000 clients", experiment: traffic{gets{}, unguarded{}, 100, 1000, scaled(35_000)}},
 		{name: "put with TLS and a token, 1 client", experiment: traffic{puts{}, tlsAndToken{}, 1, 1, scaled(1_500)}},
 		{name: "put with TLS and a token, 1,000 clients", experiment: traffic{puts{}, tlsAndToken{}, 100, 1000, scaled(20_000)}},
 		{name: "put with tracing at 1%, 1,000 clients (left: Quorate without)", experiment: traced{busy}, against: busy},
@@ -63,5 +76,10 @@ func (s sizes) rows() []row {
 		{name: fmt.Sprintf("a new member catches up on %d MB", s.megabytes), experiment: catchUp(s.megabytes)},
 		{name: fmt.Sprintf("maintenance of %d MB under write load", s.megabytes), experiment: upkeep(s.megabytes)},
 		{name: fmt.Sprintf("restore and backup of %d MB", s.megabytes), experiment: heap(s.megabytes)},
+		{name: "long: a million keys of 1 KB, one member", experiment: growth{restart{Keys: 1_000_000, Versions: 1, ValueBytes: 1000}}},
+		{name: "long: ten million keys of 1 KB, one member", experiment: growth{restart{Keys: 10_000_000, Versions: 1, ValueBytes: 1000}}},
+		{name: "long: 100,000 leases over 10,000 connections, one member", experiment: drill{1, 10_000, 10_000, 100_000, manyLeases}},
+		{name: "long: etcdctl check perf at size m", experiment: checkPerf("m")},
+		{name: fmt.Sprintf("long: %d minutes of steady writes", s.minutes), experiment: steady(s.minutes)},
 	}
 }

@@ -14,10 +14,10 @@ func TestTheTableHasMediansAndRatiosThatFavourTheBetterServer(t *testing.T) {
 	}
 	var table strings.Builder
 	printTable(&table, []result{
-		{"both", []measurement{round(10, 9), round(90, 1), round(20, 8)}, []measurement{round(40, 2), round(40, 2), round(1, 2)}},
-		{"one", nil, []measurement{round(2, 1), round(4, 2)}},
+		{"both", []measurement{round(10, 9), round(90, 1), round(20, 8)}, []measurement{round(40, 2), round(40, 2), round(1, 2)}, []measurement{round(99, 1)}},
+		{"one", nil, []measurement{round(2, 1), round(4, 2)}, nil},
 	}, 3)
-	require.Contains(t, table.String(), "| both | rate | 20 | 40 | 2.00× |\n|  | delay | 8.0 | 2.0 | 4.00× |\n| one | rate | | 3 | |\n")
+	require.Contains(t, table.String(), "| both | rate | 20 ±200% | 40 ±49% | 99 | 2.00× |\n|  | delay | 8.0 ±50% | 2.0 ±0% | 1.0 | 4.00× |\n| one | rate |  | 3 ±33% |  |  |\n")
 }
 
 func TestAPercentileIsAMeasuredDuration(t *testing.T) {

@@ -16,6 +16,8 @@ import (
 	"quorate/tests/compat/cluster"
 )
 
+const cpuPer = "CPU per "
+
 // traffic is requests from etcd's own load generator.
 type traffic struct {
 	workload
@@ -53,16 +55,23 @@ func (t traffic) run(ctx context.Context, programs cluster.Programs, c *cluster.
 		return nil, err
 	}
 	for _, m := range c.Members {
+		if isFloor(c) {
+			break
+		}
 		if err := readBack(ctx, m, t.writes(t.requests)); err != nil {
 			return nil, err
 		}
 	}
+	return r.figures("request", t.requests, before, after), nil
+}
+
+func (r report) figures(unit string, count int, before, after usage) measurement {
 	return measurement{
-		{name: "requests/s", value: r.requestsPerSecond, higherIsBetter: true},
-		{name: "p99, ms", value: r.p99Milliseconds, decimals: 2},
-		{name: "CPU per request, µs", value: float64((after.cpu - before.cpu).Microseconds()) / float64(t.requests)},
+		{name: cpuPer + unit + ", µs", value: float64((after.cpu - before.cpu).Microseconds()) / float64(count), decimals: 1},
+		{name: unit + "s/s", value: r.requestsPerSecond, higherIsBetter: true},
+		{name: "p99, ms", value: r.p99Milliseconds, decimals: 1},
 		{name: "peak memory, MiB", value: after.peakMebibytes()},
-	}, nil
+	}
 }
 
 func (t traffic) generate(ctx context.Context, program string, targets []*cluster.Member, credentials []string) (report, error) {

@@ -42,7 +42,7 @@ impl Snapshot {
         if oldest_needed < self.compacted() {
             return Err(Error::Timeout.into());
         }
-        let mut response = self.range_before(request, end, pay)?;
+        let mut response = self.range_before(request, end, None, pay)?;
         let current = if *changes == 0 { revision.previous() } else { *revision };
         response.header.get_or_insert_default().revision = current.0;
         Ok(response)

@@ -1,5 +1,6 @@
 //! Everything that a [`Snapshot`](crate::Snapshot) can answer.
 
+mod bookmarks;
 mod compare;
 mod gaps;
 mod hash;
@@ -8,6 +9,7 @@ mod leases;
 mod range;
 mod versions;
 
+pub use bookmarks::Bookmarks;
 pub use compare::Plan;
 pub use hash::KvHash;
 pub use range::{Pay, RESPONSE_BYTES_MAX, RangeChunk};

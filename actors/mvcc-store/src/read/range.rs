@@ -53,13 +53,22 @@ impl Snapshot {
         request: &RangeRequest,
         pay: Pay<'_>,
     ) -> Result<RangeResponse, Failure> {
-        Ok(self.range_before(request, Position::end_of(self.readable(request.revision)?), pay)?)
+        let (at, bookmarks) = (self.readable(request.revision)?, &self.view.bookmarks);
+        let is_page = request.limit > 0 && Order::of(request).is_none() && !request.has_filters();
+        let count = is_page.then(|| bookmarks.take(request, at)).flatten();
+        let response = self.range_before(request, Position::end_of(at), count, pay)?;
+        if is_page {
+            bookmarks.leave(request, at, &response);
+        }
+        Ok(response)
     }
 
-    pub(super) fn range_before(
+    /// With the count known, it reads no further than the response needs.
+    pub(crate) fn range_before(
         &self,
         request: &RangeRequest,
         end: Position,
+        known_count: Option<i64>,
         pay: Pay<'_>,
     ) -> Result<RangeResponse, Fault> {
         let limit = usize::try_from(request.limit).ok().filter(|n| *n > 0).unwrap_or(usize::MAX);
@@ -90,6 +99,8 @@ impl Snapshot {
                             pay(2 * size_of_val(&version) + if sifts { 0 } else { size(&version) });
                         found.extend(paid.then_some(version));
                     }
+                } else if known_count.is_some() {
+                    return Ok(ControlFlow::Break(()));
                 }
                 Ok(ControlFlow::Continue(()))
             },
@@ -107,7 +118,7 @@ impl Snapshot {
             header: self.header(),
             more,
             kvs: found.iter().filter(|_| paid).map(|version| present(request, version)).collect(),
-            count,
+            count: known_count.unwrap_or(count),
         })
     }
 

@@ -313,3 +313,32 @@ fn closing_does_not_wait_for_entries_that_go_on_arriving() {
     rig.put("after", "", 0);
     assert_eq!(closed.try_take(), Some(Ok(())));
 }
+
+#[test]
+fn each_page_counts_what_remains_at_its_own_revision() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    ["a", "b", "c", "d", "e"].into_iter().for_each(|key| rig.put(key, "", 0));
+    let page =
+        |rig: &Rig, key: &'static str, range_end: &'static str, revision, min_mod_revision| {
+            let (key, range_end) = (key.into(), range_end.into());
+            let request = pb::RangeRequest {
+                key,
+                range_end,
+                revision,
+                min_mod_revision,
+                limit: 2,
+                ..Default::default()
+            };
+            let response = rig.store().range(&request).unwrap();
+            (response.count, response.kvs.len(), response.more)
+        };
+    assert_eq!(page(&rig, "a", "z", 0, 0), (5, 2, true));
+    rig.put("f", "", 0);
+    assert_eq!(page(&rig, "b\0", "z", 0, 0), (4, 2, true));
+    assert_eq!(page(&rig, "b\0", "d", 6, 0), (1, 1, false));
+    assert_eq!(page(&rig, "b\0", "z", 6, 0), (3, 2, true));
+    assert_eq!(page(&rig, "d\0", "z", 6, 0), (1, 1, false));
+    assert_eq!(page(&rig, "a", "z", 6, 3), (5, 2, true));
+    assert_eq!(page(&rig, "c\0", "z", 6, 0), (2, 2, false));
+}

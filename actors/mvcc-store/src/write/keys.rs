@@ -2,13 +2,13 @@
 
 use std::ops::ControlFlow;
 
-use bytes::Bytes;
 use quorate_messages::watch::Change;
 use quorate_messages::{Error, Fault, KeyRange, LeaseId, TraceContext};
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::{KeyValue, KeyValueFields};
 
 use super::Writer;
+use crate::cell::Cell;
 use crate::database::Table;
 use crate::records::{Links, Position, lease_key_row};
 use crate::{Failure, Snapshot};
@@ -53,16 +53,20 @@ impl Snapshot {
         let current = KeyValue::from_encoded(row.slice(Links::BYTES..));
 
         let view = self.view_mut();
-        let encoded_position = Bytes::copy_from_slice(&position.encode());
-        view.active.set(Table::History, encoded_position.clone(), Some(row));
-        view.active.set(Table::Index, current.key(), Some(encoded_position));
+        let encoded_position = Cell::copy(&position.encode());
+        view.active.set(Table::History, encoded_position.clone(), Some(row.into()));
+        view.active.set(
+            Table::Index,
+            Cell::new(fields.key, || current.key()),
+            Some(encoded_position),
+        );
 
         let old_lease = predecessor.value.as_ref().map_or(0, |old| old.fields().lease);
         if old_lease != fields.lease {
-            for (lease, row) in [(old_lease, None), (fields.lease, Some(Bytes::new()))] {
+            for (lease, row) in [(old_lease, None), (fields.lease, Some(Cell::copy(&[])))] {
                 if LeaseId(lease) != LeaseId::NONE {
                     let key = lease_key_row(LeaseId(lease), fields.key);
-                    view.active.set(Table::LeaseKeys, key, row);
+                    view.active.set(Table::LeaseKeys, key.into(), row);
                 }
             }
         }

@@ -6,6 +6,7 @@ use quorate_proto::etcdserverpb::{self as pb, request_op::Request, response_op::
 use super::Writer;
 use crate::Failure;
 use crate::read::Plan;
+use crate::records::Position;
 
 /// Past this, a transaction's ranges are left to its proposer, who reads within a shared bound.
 const READ_BYTES_MAX: usize = 64 << 10;
@@ -38,7 +39,8 @@ impl Writer<'_> {
     fn range(&mut self, request: &pb::RangeRequest) -> Result<Option<pb::RangeResponse>, Failure> {
         let mut response = None;
         if self.unread.is_empty() {
-            response = Some(self.store.range_paying(request, &mut |bytes| {
+            let end = Position::end_of(self.store.readable(request.revision)?);
+            response = Some(self.store.range_before(request, end, None, &mut |bytes| {
                 self.read_bytes += bytes;
                 self.read_bytes <= READ_BYTES_MAX
             })?);

@@ -112,12 +112,11 @@ impl Core {
         // Only the leader of the batch's term knows that it has not appended the batch already, so
         // nobody else may decline it. The sender learns its fate from the log.
         let leads = self.is_leader() && batch.term == self.raw.raft.term;
-        if leads
-            && !batch.proposals.is_empty()
-            && self.leadership.is_first_sight(from, &batch)
-            && let Err(declined) = self.append(batch)
-        {
-            self.send(from, Kind::Declined(declined));
+        if leads && !batch.proposals.is_empty() && self.leadership.is_first_sight(from, &batch) {
+            match self.append(batch) {
+                Ok(()) => self.notices.proposed(from, self.raw.raft.raft_log.last_index()),
+                Err(declined) => self.send(from, Kind::Declined(declined)),
+            }
         }
     }
 

@@ -7,6 +7,7 @@ mod backlog;
 mod inbound;
 mod leadership;
 mod membership;
+mod notices;
 mod persistence;
 mod proposals;
 mod reads;
@@ -35,6 +36,7 @@ use crate::log::{LogRequest, RecoveredLog};
 use backlog::Backlog;
 use leadership::Leadership;
 pub(crate) use membership::conf_change;
+use notices::Notices;
 use persistence::Persistence;
 use proposals::Proposals;
 use reads::Reads;
@@ -87,6 +89,7 @@ pub struct Core {
     persistence: Persistence,
     backlog: Backlog,
     leadership: Leadership,
+    notices: Notices,
     /// A snapshot that raft has accepted, until it goes to the store.
     accepted_snapshot: Option<StagedSnapshot>,
     outbox: BTreeMap<MemberId, Vec<peer_message::Kind>>,
@@ -128,6 +131,7 @@ impl Core {
             persistence: Persistence::new(durable_term),
             backlog: Backlog::default(),
             leadership: Leadership::default(),
+            notices: Notices::default(),
             accepted_snapshot: None,
             outbox: BTreeMap::new(),
             effects: Vec::new(),
@@ -198,6 +202,7 @@ impl Core {
 
     /// Does all the work that the inputs so far call for.
     pub fn advance(&mut self, now: Time) -> Vec<Effect> {
+        self.release_notices(now);
         loop {
             self.observe_leadership(now);
             self.submit_proposals();

@@ -128,7 +128,7 @@ impl Core {
         self.backlog.push(CommittedEntry { index, term, header, command, trace, waiter });
     }
 
-    fn send_raft(&mut self, message: Message) {
+    pub(super) fn transmit(&mut self, message: Message) {
         let to = MemberId(message.to);
         if message.msg_type == MessageType::MsgSnapshot {
             self.effects.push(Effect::Peer(ToPeer::Snapshot { to, term: Term(message.term) }));
