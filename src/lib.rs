@@ -14,7 +14,7 @@
 //! ```
 //!
 //! `config` reads the settings, `node` starts the actors and gives each the others' addresses, and
-//! `api` turns requests into messages for them.
+//! `api` turns requests into messages for them. `proxy` stands in front of a cluster.
 
 mod api;
 mod backup;
@@ -24,6 +24,8 @@ mod config;
 mod gather;
 mod jwt;
 mod node;
+mod port;
+mod proxy;
 mod sockets;
 mod srv;
 mod telemetry;

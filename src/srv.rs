@@ -5,16 +5,32 @@ use hickory_resolver::proto::rr::RData;
 
 use crate::config::Url;
 
+#[derive(Clone)]
+pub struct Target {
+    pub url: Url,
+    /// Only the lowest that answers is used.
+    pub priority: u16,
+    pub weight: u16,
+}
+
 /// Sorted, and never empty.
 pub async fn urls(
     service: &str,
     suffix: &Option<String>,
     domain: &str,
 ) -> Result<Vec<Url>, String> {
+    Ok(targets(service, suffix, domain).await?.into_iter().map(|target| target.url).collect())
+}
+
+pub async fn targets(
+    service: &str,
+    suffix: &Option<String>,
+    domain: &str,
+) -> Result<Vec<Target>, String> {
     let resolver = TokioResolver::builder_tokio().and_then(|builder| builder.build());
     let resolver = resolver.map_err(|error| format!("--discovery-srv: no resolver: {error}"))?;
     let suffix = suffix.as_ref().map_or(String::new(), |name| format!("-{name}"));
-    let (mut urls, mut failures) = (Vec::new(), Vec::new());
+    let (mut targets, mut failures) = (Vec::new(), Vec::new());
     for (protection, scheme) in [("-ssl", "https"), ("", "http")] {
         let name = format!("_{service}{protection}{suffix}._tcp.{domain}");
         match resolver.srv_lookup(name.as_str()).await {
@@ -23,20 +39,24 @@ pub async fn urls(
                     let RData::SRV(srv) = &record.data else { continue };
                     let host = srv.target.to_ascii();
                     let url = format!("{scheme}://{}:{}", host.trim_end_matches('.'), srv.port);
-                    urls.push(Url::new(&url)?);
+                    targets.push(Target {
+                        url: Url::new(&url)?,
+                        priority: srv.priority,
+                        weight: srv.weight,
+                    });
                 }
             }
             Err(error) if error.is_no_records_found() => failures.push(name),
             Err(error) => failures.push(format!("{name} ({error})")),
         }
     }
-    if urls.is_empty() {
+    if targets.is_empty() {
         return Err(format!(
             "--discovery-srv: there are no SRV records at {}",
             failures.join(" or ")
         ));
     }
-    urls.sort();
-    urls.dedup();
-    Ok(urls)
+    targets.sort_by(|a, b| a.url.cmp(&b.url));
+    targets.dedup_by(|a, b| a.url == b.url);
+    Ok(targets)
 }

@@ -25,9 +25,12 @@ pub fn routes(member: &Arc<Member>) -> Router {
             "/debug/requests",
             get(async |State(member): State<Arc<Member>>| member.recent.page()),
         )
-        .route("/debug/pprof/", get(INDEX))
-        .route("/debug/pprof/profile", get(cpu_profile))
         .with_state(member.clone())
+        .merge(profile_routes())
+}
+
+pub fn profile_routes() -> Router {
+    Router::new().route("/debug/pprof/", get(INDEX)).route("/debug/pprof/profile", get(cpu_profile))
 }
 
 async fn cpu_profile(RawQuery(query): RawQuery) -> Response {

@@ -121,6 +121,11 @@ impl Charge {
         Self { account: request.get().cloned(), bytes: 0 }
     }
 
+    /// An empty charge on the same account.
+    pub fn another(&self) -> Self {
+        Self { account: self.account.clone(), bytes: 0 }
+    }
+
     pub fn set(&mut self, bytes: usize) {
         let Some(account) = self.account.as_ref().filter(|_| bytes != self.bytes) else { return };
         let (ledger, before) = (&account.ledger, std::mem::replace(&mut self.bytes, bytes));

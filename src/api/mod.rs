@@ -40,10 +40,13 @@ use tonic::body::Body;
 use tower::ServiceExt;
 
 pub use callers::Gatekeepers;
+pub use debug::profile_routes;
+pub use grpc::{Relay, Service, named, reflection};
 pub use leader::LeaderDesk;
-pub use ledger::Ledger;
+pub use ledger::{Charge, Ledger};
 pub use member::{Links, Member, Phase};
-pub use probes::version_json;
+pub use probes::{health_page, version_json};
+pub use scrape::metrics_page;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
@@ -91,14 +94,16 @@ impl Api {
     }
 
     fn route(&self, port: Port, request: Request<Incoming>) -> BoxFuture<'static, Response<Body>> {
-        let content_type = request.headers().get(CONTENT_TYPE);
-        if port == Port::Client
-            && request.version() == http::Version::HTTP_2
-            && content_type.is_some_and(|found| found.as_bytes().starts_with(b"application/grpc"))
-        {
+        if port == Port::Client && is_grpc(&request) {
             return self.grpc.clone().call(request.map(Body::new)).boxed();
         }
         let routes = if port == Port::Metrics { &self.probes } else { &self.http };
         routes.clone().oneshot(request).map(|Ok(response)| response.map(Body::new)).boxed()
     }
+}
+
+pub fn is_grpc<B>(request: &Request<B>) -> bool {
+    let content_type = request.headers().get(CONTENT_TYPE);
+    request.version() == http::Version::HTTP_2
+        && content_type.is_some_and(|found| found.as_bytes().starts_with(b"application/grpc"))
 }

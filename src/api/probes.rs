@@ -126,11 +126,16 @@ async fn probe(member: Arc<Member>, probe: &str, checks: &[Check], query: Query)
 
 async fn health(State(member): State<Arc<Member>>, RawQuery(query): RawQuery) -> Response {
     let reason = ailment(&member, &Query(query)).await;
-    let (status, count) = match reason {
-        None => (StatusCode::OK, &member.series.health_successes),
-        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, &member.series.health_failures),
-    };
-    count.inc();
+    match reason {
+        None => member.series.health_successes.inc(),
+        Some(_) => member.series.health_failures.inc(),
+    }
+    health_page(reason)
+}
+
+/// With a reason, it says unhealthy.
+pub fn health_page(reason: Option<String>) -> Response {
+    let status = if reason.is_none() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
     let body = serde_json::json!({ "health": reason.is_none().to_string(), "reason": reason.unwrap_or_default() });
     (status, [(CONTENT_TYPE, "application/json")], body.to_string()).into_response()
 }

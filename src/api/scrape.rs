@@ -20,13 +20,20 @@ pub fn routes(member: &Arc<Member>) -> Router {
 }
 
 async fn scrape(State(member): State<Arc<Member>>) -> Response {
+    metrics_page(member.links.metrics.clone(), move |now| describe_member(&member, now)).await
+}
+
+/// These series, those that `describe` adds, and the process's own.
+pub async fn metrics_page(
+    metrics: Metrics,
+    describe: impl FnOnce(&Metrics) + Send + 'static,
+) -> Response {
     // With many connections open, counting the file descriptors takes a while.
     let encoded = tokio::task::spawn_blocking(move || {
         let now = Metrics::default();
-        describe_member(&member, &now);
+        describe(&now);
         describe_process(&now);
-        let mut families =
-            [member.links.metrics.registry().gather(), now.registry().gather()].concat();
+        let mut families = [metrics.registry().gather(), now.registry().gather()].concat();
         families.sort_by(|a, b| a.name().cmp(b.name()));
         TextEncoder::new().encode_to_string(&families)
     });

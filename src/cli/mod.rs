@@ -2,9 +2,13 @@
 //! The subcommands take those of etcdutl and etcdctl.
 
 mod check;
+mod daemon;
+mod discovery;
 mod files;
+mod gateway;
 mod output;
 mod progress;
+mod proxy;
 mod serve;
 
 use std::error::Error;
@@ -48,8 +52,20 @@ enum Command {
     /// Checks a configuration file or a running cluster
     #[command(subcommand)]
     Check(check::Check),
+    /// Forwards TCP connections to a cluster
+    #[command(subcommand)]
+    Gateway(Daemon<gateway::Start>),
+    /// Serves a cluster's API, with a cache and shared watches
+    #[command(subcommand)]
+    GrpcProxy(Daemon<proxy::Start>),
     /// Prints the version
     Version,
+}
+
+#[derive(Subcommand)]
+enum Daemon<A: clap::Args> {
+    /// Runs it until SIGTERM or SIGINT
+    Start(Box<A>),
 }
 
 #[derive(Subcommand)]
@@ -71,6 +87,8 @@ pub fn run() -> ExitCode {
         Command::Defrag { data_dir } => files::defragment(&data_dir),
         Command::Hashkv { file, rev } => files::hash_kv(&file, rev, write_out),
         Command::Check(check) => check.run(write_out),
+        Command::Gateway(Daemon::Start(start)) => start.run(),
+        Command::GrpcProxy(Daemon::Start(start)) => start.run(),
         Command::Version => Ok(output::print(&output::version())),
     };
     outcome.unwrap_or_else(|error| {

@@ -34,6 +34,8 @@ pub struct TlsSettings {
     pub allowed_hosts: Vec<String>,
     /// Whoever connects must do so from a place that its certificate names.
     pub checks_address: bool,
+    /// The certificate for dialling must name nobody, since it is shown on behalf of others.
+    pub nameless: bool,
 }
 
 impl TlsSettings {
@@ -64,6 +66,7 @@ impl Settings {
                 allowed_names: self.client_cert_allowed_cn.clone(),
                 allowed_hosts: self.client_cert_allowed_hostname.clone(),
                 checks_address: false,
+                nameless: false,
             },
             Side::Peer => TlsSettings {
                 pair: pair(&self.peer_cert_file, &self.peer_key_file),
@@ -75,6 +78,7 @@ impl Settings {
                 allowed_names: self.peer_cert_allowed_cn.clone(),
                 allowed_hosts: self.peer_cert_allowed_hostname.clone(),
                 checks_address: !self.peer_skip_client_san_verification,
+                nameless: false,
             },
         }
     }

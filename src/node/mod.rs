@@ -6,7 +6,7 @@ mod data_dir;
 mod identity;
 pub mod offline;
 mod peers;
-mod threads;
+pub mod threads;
 mod wiring;
 
 use std::sync::Arc;

@@ -30,11 +30,13 @@ impl Threads {
             log: Thread::start("log", Sockets::None)?,
             flush: Thread::start("flush", Sockets::None)?,
             hash: Thread::start("hash", Sockets::None)?,
-            api: (0..api_count)
-                .map(|n| Thread::start(&format!("api-{n}"), Sockets::Some))
-                .collect::<Result<_, _>>()?,
+            api: for_connections(api_count)?,
         })
     }
+}
+
+pub fn for_connections(count: usize) -> Result<Vec<Thread>, Fault> {
+    (0..count).map(|n| Thread::start(&format!("api-{n}"), Sockets::Some)).collect()
 }
 
 pub fn cores() -> usize {

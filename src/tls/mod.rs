@@ -123,6 +123,16 @@ impl Tls {
         Self::with_files(side, settings, protocol, expiry)
     }
 
+    /// A proxy's side towards its clients.
+    pub fn for_clients(settings: &Settings, metrics: &Metrics) -> Result<Arc<Self>, String> {
+        Self::load(
+            Side::Client,
+            settings,
+            Arc::new(Protocol::new(settings)?),
+            expiry_gauges(metrics),
+        )
+    }
+
     /// For dialling another server's client port.
     pub fn for_dialling(settings: TlsSettings) -> Result<Arc<Self>, String> {
         let protocol = Arc::new(Protocol::new(&Settings::default())?);
@@ -149,6 +159,17 @@ impl Tls {
         let Protocol { provider, versions } = &*self.protocol;
         let verifier = Arc::new(Verifier::new(&self.settings, parts, provider));
         let resolver = |pair| Arc::new(SingleCertAndKey::from(pair));
+
+        let leaf = parts
+            .client_pair()
+            .filter(|_| self.settings.nameless)
+            .and_then(|pair| pair.cert.first().cloned());
+        if let Some(name) = leaf.and_then(|leaf| certificate::Names::of(&leaf).ok()?.common_name) {
+            return Err(rustls::Error::General(format!(
+                "the certificate has the common name {name:?}, which every client of the proxy would \
+                 be taken for; use one without"
+            )));
+        }
 
         let mut configs = Configs::default();
         if let Some(pair) = parts.server_pair() {

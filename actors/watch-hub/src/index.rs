@@ -1,11 +1,10 @@
 //! Finds everything that watches a key, in logarithmic time.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use bytes::Bytes;
-use interavl::IntervalTree;
 use quorate_messages::KeyRange;
+use rb_interval_map::{Interval, IntervalMap};
 
 /// A place among the keys. Each key has one at it, and one between it and every greater key.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,32 +13,32 @@ enum Edge {
     End,
 }
 
-fn interval(range: &KeyRange) -> Range<Edge> {
+fn interval(range: &KeyRange) -> Interval<Edge> {
     let edge = |key: &Bytes, after| Edge::Key { key: key.clone(), after };
     let end = match range {
         KeyRange::Single(key) => edge(key, true),
         KeyRange::Between { end, .. } => edge(end, false),
         KeyRange::From(_) => Edge::End,
     };
-    edge(range.start(), false)..end
+    Interval::new(edge(range.start(), false), end)
 }
 
-pub struct RangeIndex<T>(IntervalTree<Edge, BTreeSet<T>>);
+pub struct RangeIndex<T>(IntervalMap<Edge, BTreeSet<T>>);
 
 impl<T> Default for RangeIndex<T> {
     fn default() -> Self {
-        Self(IntervalTree::default())
+        Self(IntervalMap::new())
     }
 }
 
 impl<T: Ord + Copy> RangeIndex<T> {
     pub fn is_empty(&self) -> bool {
-        self.0.max_interval_end().is_none()
+        self.0.is_empty()
     }
 
     /// The range must not be empty.
     pub fn insert(&mut self, range: &KeyRange, item: T) {
-        self.0.entry(interval(range)).or_default().insert(item);
+        self.0.entry(interval(range)).or_insert(BTreeSet::new()).insert(item);
     }
 
     pub fn remove(&mut self, range: &KeyRange, item: T) {
@@ -50,11 +49,37 @@ impl<T: Ord + Copy> RangeIndex<T> {
     }
 
     pub fn covers(&self, key: Bytes) -> bool {
-        self.0.iter_overlaps(&interval(&KeyRange::Single(key))).next().is_some()
+        self.0.overlaps(&interval(&KeyRange::Single(key)))
     }
 
     pub fn each_at(&self, key: Bytes, visit: impl FnMut(T)) {
         let point = interval(&KeyRange::Single(key));
-        self.0.iter_overlaps(&point).flat_map(|(_, items)| items).copied().for_each(visit);
+        self.0.filter_iter(&point).flat_map(|(_, items)| items).copied().for_each(visit);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exactly_the_ranges_that_hold_a_key_are_found_as_others_come_and_go() {
+        let key = |n: usize| Bytes::from(vec![(n * 37 % 61) as u8]);
+        let range = |n: usize| {
+            KeyRange::new(&key(n), &if n.is_multiple_of(3) { Bytes::new() } else { key(n / 3) })
+        };
+        let (mut index, mut held) = (RangeIndex::default(), BTreeSet::new());
+        for n in (0..3000).map(|step| step * step % 409).filter(|n| !range(*n).is_empty()) {
+            if held.remove(&n) {
+                index.remove(&range(n), n);
+            } else {
+                held.insert(n);
+                index.insert(&range(n), n);
+            }
+            let (probe, mut found) = (key(held.len() + n), BTreeSet::new());
+            index.each_at(probe.clone(), |n| assert!(found.insert(n)));
+            assert!(found.iter().eq(held.iter().filter(|n| range(**n).contains(&probe))));
+            assert_eq!(index.covers(probe), !found.is_empty());
+        }
     }
 }

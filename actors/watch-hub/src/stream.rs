@@ -8,14 +8,12 @@ use prost::Message;
 use quorate_messages::access::Access;
 use quorate_messages::watch::{Change, Delivery, History, Replayed, STREAM_WINDOW_BYTES};
 use quorate_messages::{Caller, Fault, KeyRange, Revision};
-use quorate_proto::etcdserverpb::{ResponseHeader, WatchCreateRequest, WatchResponse};
-use quorate_proto::mvccpb::Event;
+use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchResponse};
 
 use crate::index::RangeIndex;
-use crate::watcher::{Standing, WatchId, Watcher, cancel_reason};
+use crate::responses::{OVERHEAD_BYTES, compaction_notice, fragments, refusal, response};
+use crate::watcher::{Standing, WatchId, WatchIds, Watcher, cancel_reason};
 
-/// What a response or an event takes of the window, beyond its keys and values.
-const OVERHEAD_BYTES: usize = 64;
 /// Watchers whose cursors are this close catch up together, from one reading of the history.
 const COHORT_REVISIONS: i64 = 1024;
 
@@ -23,7 +21,7 @@ const COHORT_REVISIONS: i64 = 1024;
 pub struct Stream {
     watchers: BTreeMap<WatchId, Watcher>,
     watchers_bytes: usize,
-    next_id: i64,
+    ids: WatchIds,
     behind: BTreeSet<(Revision, WatchId)>,
     /// Catching up sweeps upwards and starts over, so that every cursor gets its turn.
     sweep_from: Revision,
@@ -36,11 +34,6 @@ pub struct Stream {
     admitting: (Revision, bool),
     with_events: Vec<WatchId>,
     ready: Delivery,
-}
-
-fn response(WatchId(watch_id): WatchId, revision: Revision) -> WatchResponse {
-    let header = Some(ResponseHeader { revision: revision.0, ..Default::default() });
-    WatchResponse { header, watch_id, ..Default::default() }
 }
 
 impl Stream {
@@ -87,17 +80,11 @@ impl Stream {
         revision: Revision,
     ) -> Option<(WatchId, &KeyRange)> {
         let admitted = Watcher::new(request, caller, access)
-            .and_then(|watcher| Ok((self.claim(WatchId(request.watch_id))?, watcher)));
+            .and_then(|watcher| Ok((self.ids.claim(request, &self.watchers)?, watcher)));
         let (id, watcher) = match admitted {
             Ok(admitted) => admitted,
             Err(cancel_reason) => {
-                let refusal = response(WatchId::NONE, revision);
-                self.respond(WatchResponse {
-                    created: true,
-                    canceled: true,
-                    cancel_reason,
-                    ..refusal
-                });
+                self.respond(refusal(cancel_reason, revision));
                 return None;
             }
         };
@@ -109,19 +96,6 @@ impl Stream {
             self.set_standing(id, Standing::Behind(start));
         }
         Some((id, &self.watchers[&id].range))
-    }
-
-    fn claim(&mut self, chosen: WatchId) -> Result<WatchId, String> {
-        if chosen != WatchId::AUTOMATIC {
-            let taken = self.watchers.contains_key(&chosen);
-            let refusal = "mvcc: duplicate watch ID provided on the WatchStream";
-            return if taken { Err(refusal.to_owned()) } else { Ok(chosen) };
-        }
-        while self.watchers.contains_key(&WatchId(self.next_id)) {
-            self.next_id += 1;
-        }
-        self.next_id += 1;
-        Ok(WatchId(self.next_id - 1))
     }
 
     /// As in etcd, an unknown id gets no answer.
@@ -192,14 +166,9 @@ impl Stream {
     pub fn seal_events(&mut self, revision: Revision, fragment_bytes: usize) {
         for id in std::mem::take(&mut self.with_events) {
             let Some(watcher) = self.watchers.get_mut(&id) else { continue };
-            let mut events = std::mem::take(&mut watcher.events);
-            let limit = if watcher.fragment { fragment_bytes } else { usize::MAX };
-            while !events.is_empty() {
-                let rest = events.split_off(fitting(&events, limit));
-                let fragment = !rest.is_empty();
-                self.respond(WatchResponse { events, fragment, ..response(id, revision) });
-                events = rest;
-            }
+            let (events, limit) =
+                (std::mem::take(&mut watcher.events), watcher.fragment.then_some(fragment_bytes));
+            fragments(id, revision, events, limit).for_each(|fragment| self.respond(fragment));
         }
     }
 
@@ -257,13 +226,7 @@ impl Stream {
             Replayed::Compacted(oldest) => {
                 for (_, id) in cohort.into_iter().filter(|(cursor, _)| *cursor < oldest) {
                     self.set_standing(id, Standing::Compacted);
-                    // etcd leaves the revision out of this header.
-                    let ended = response(id, Revision(0));
-                    self.respond(WatchResponse {
-                        canceled: true,
-                        compact_revision: oldest.0,
-                        ..ended
-                    });
+                    self.respond(compaction_notice(id, oldest));
                 }
             }
         }
@@ -299,14 +262,4 @@ impl Stream {
             due.into_iter().for_each(|id| self.respond(response(id, revision)));
         }
     }
-}
-
-/// How many of the events make a response smaller than `limit`. At least one.
-fn fitting(events: &[Event], limit: usize) -> usize {
-    let mut bytes = OVERHEAD_BYTES;
-    let fits = |event: &&Event| {
-        bytes += prost::encoding::message::encoded_len(11, *event);
-        bytes < limit
-    };
-    events.iter().take_while(fits).count().max(1)
 }

@@ -1,5 +1,7 @@
 //! One watch: what it asked for, and where it stands.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use quorate_messages::access::Access;
 use quorate_messages::watch::Change;
@@ -16,6 +18,32 @@ impl WatchId {
     pub const AUTOMATIC: Self = Self(0);
     /// In a response, stands for no watch, or for all of the stream's.
     pub const NONE: Self = Self(-1);
+}
+
+/// Gives one stream's watches their ids.
+#[derive(Default)]
+pub struct WatchIds {
+    next: i64,
+}
+
+impl WatchIds {
+    /// The error is the response's `cancel_reason`.
+    pub fn claim<T>(
+        &mut self,
+        request: &WatchCreateRequest,
+        taken: &BTreeMap<WatchId, T>,
+    ) -> Result<WatchId, String> {
+        let chosen = WatchId(request.watch_id);
+        if chosen != WatchId::AUTOMATIC {
+            let refusal = "mvcc: duplicate watch ID provided on the WatchStream";
+            return if taken.contains_key(&chosen) { Err(refusal.to_owned()) } else { Ok(chosen) };
+        }
+        while taken.contains_key(&WatchId(self.next)) {
+            self.next += 1;
+        }
+        self.next += 1;
+        Ok(WatchId(self.next - 1))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

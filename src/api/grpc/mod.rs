@@ -3,11 +3,12 @@
 mod call;
 mod methods;
 mod policy;
+mod relay;
 mod services;
 mod tally;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -18,12 +19,13 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::callers::Credentials;
-use super::ledger::{Charge, OVERHEAD_BYTES};
 use super::{Member, Phase};
 use crate::telemetry::Parent;
 use call::Call;
 use methods::Method;
-use tally::{Received, Tally};
+
+pub use relay::Relay;
+pub use services::{Service, named, reflection};
 
 pub struct Grpc {
     member: Arc<Member>,
@@ -95,9 +97,7 @@ impl Grpc {
         let needs_leader = request.headers().get("hasleader").is_some_and(|value| value == "true");
 
         let credentials = Credentials::of(&request);
-        let mut charge = Charge::beside(request.extensions());
-        charge.set(OVERHEAD_BYTES);
-        let charge = Arc::new(Mutex::new(charge));
+        let charge = tally::charge(&request);
 
         let mut response = match self.admit(method, &credentials, envelope, needs_leader).await {
             Ok(envelope) => {
@@ -106,17 +106,7 @@ impl Grpc {
                 if method.descriptor.is_client_streaming() {
                     request.extensions_mut().insert(Origin { credentials, parent, stream: trace });
                 }
-                // As in Go, replies are compressed for the client that compresses its requests.
-                if !request.headers().contains_key("grpc-encoding") {
-                    request.headers_mut().remove("grpc-accept-encoding");
-                }
-                let counted = |body| Received {
-                    body,
-                    method: method.clone(),
-                    tally: Tally::default(),
-                    charge: charge.clone(),
-                };
-                let answer = (method.service)(request.map(|body| Body::new(counted(body))));
+                let answer = tally::serve(method, request, &charge);
                 if method.queues {
                     let interruption = interruption(self.member.clone(), needs_leader).boxed();
                     match future::select(answer, interruption).await {

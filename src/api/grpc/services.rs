@@ -50,11 +50,7 @@ pub fn all(member: &Arc<Member>) -> Vec<(&'static str, Service)> {
             )
         };
     }
-    let reflection = || {
-        let builder = tonic_reflection::server::Builder::configure();
-        DESCRIPTORS[..2].iter().fold(builder, |b, set| b.register_encoded_file_descriptor_set(set))
-    };
-    vec![
+    let mut all = vec![
         serve!(KvServer, KvService(member.clone())),
         serve!(WatchServer, WatchService(member.clone())),
         serve!(LeaseServer, LeaseService(member.clone())),
@@ -64,12 +60,23 @@ pub fn all(member: &Arc<Member>) -> Vec<(&'static str, Service)> {
         serve!(LockServer, LockService(member.clone())),
         serve!(ElectionServer, ElectionService(member.clone())),
         serve!(HealthServer, HealthService(member.clone())),
-        named(reflection().build_v1().expect("the descriptors are valid")),
-        named(reflection().build_v1alpha().expect("the descriptors are valid")),
+    ];
+    all.extend(reflection());
+    all
+}
+
+pub fn reflection() -> [(&'static str, Service); 2] {
+    let builder = || {
+        let builder = tonic_reflection::server::Builder::configure();
+        DESCRIPTORS[..2].iter().fold(builder, |b, set| b.register_encoded_file_descriptor_set(set))
+    };
+    [
+        named(builder().build_v1().expect("the descriptors are valid")),
+        named(builder().build_v1alpha().expect("the descriptors are valid")),
     ]
 }
 
-fn named<S>(service: S) -> (&'static str, Service)
+pub fn named<S>(service: S) -> (&'static str, Service)
 where
     S: tower::Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
     S: NamedService + Clone + Send + Sync + 'static,

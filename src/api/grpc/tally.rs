@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Response};
 use http_body::Frame;
 use prometheus::IntCounter;
 use tonic::Status;
@@ -59,13 +61,39 @@ impl Tally {
     }
 }
 
+/// What a call holds of its client's memory, until its service has answered and its body is gone.
+pub fn charge(request: &Request<Body>) -> Arc<Mutex<Charge>> {
+    let mut charge = Charge::beside(request.extensions());
+    charge.set(OVERHEAD_BYTES);
+    Arc::new(Mutex::new(charge))
+}
+
+/// Hands a request to its service, with its messages counted and charged.
+pub fn serve(
+    method: &Arc<Method>,
+    mut request: Request<Body>,
+    charge: &Arc<Mutex<Charge>>,
+) -> BoxFuture<'static, Response<Body>> {
+    // As in Go, replies are compressed for the client that compresses its requests.
+    if !request.headers().contains_key("grpc-encoding") {
+        request.headers_mut().remove("grpc-accept-encoding");
+    }
+    let counted = |body| Received {
+        body,
+        method: method.clone(),
+        tally: Tally::default(),
+        charge: charge.clone(),
+    };
+    (method.service)(request.map(|body| Body::new(counted(body))))
+}
+
 /// A request's body.
-pub struct Received {
-    pub body: Body,
-    pub method: Arc<Method>,
-    pub tally: Tally,
+struct Received {
+    body: Body,
+    method: Arc<Method>,
+    tally: Tally,
     /// Shared with the call, since a message outlives the body that brought it.
-    pub charge: Arc<Mutex<Charge>>,
+    charge: Arc<Mutex<Charge>>,
 }
 
 impl http_body::Body for Received {

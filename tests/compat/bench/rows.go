@@ -65,6 +65,7 @@ func (s sizes) rows() []row {
 		{name: "keep-alive on 1,000 streams", experiment: drill{members, 100, 1000, scaled(60_000), keepAlives}, hasFloor: true},
 		{name: "restart with a million keys, one member", experiment: restart{Keys: 1_000_000, Versions: 1, ValueBytes: valueBytes}},
 		{name: "first start, one member", experiment: firstStart{}},
+		{name: "proxy: 10,000 watchers on one key, one member", experiment: proxied{drill{1, 100, 1, scaled(200), watched{1, 10_000}.begin}}},
 		{name: "linearizable get, 1 client", experiment: traffic{gets{}, unguarded{}, 1, 1, scaled(3_000)}},
 		{name: "put with TLS and a token, 1 client", experiment: traffic{puts{}, tlsAndToken{}, 1, 1, scaled(1_500)}},
 		{name: "put with TLS and a token, 1,000 clients", experiment: traffic{puts{}, tlsAndToken{}, 100, 1000, scaled(20_000)}},

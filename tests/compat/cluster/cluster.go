@@ -54,6 +54,7 @@ type Cluster struct {
 	config    Config
 	dir       string
 	prepared  int
+	proxies   []*Member
 	rootToken atomic.Pointer[string] // nil until EnableAuth
 }
 
@@ -235,7 +236,7 @@ func ClientURLs(members ...*Member) []string {
 // Logs is the end of each member's log, for a failure report.
 func (c *Cluster) Logs() string {
 	var logs strings.Builder
-	for _, m := range c.Members {
+	for _, m := range slices.Concat(c.Members, c.proxies) {
 		fmt.Fprintf(&logs, "--- log of %s %s\n%s", filepath.Base(m.Program), m.Name, m.logTail())
 	}
 	return logs.String()
@@ -243,8 +244,9 @@ func (c *Cluster) Logs() string {
 
 // Close kills the members and removes their files. It reports any that had died unasked.
 func (c *Cluster) Close() error {
-	err := c.stopAll(syscall.SIGKILL)
-	for _, m := range c.Members {
+	var err error
+	for _, m := range slices.Concat(c.proxies, c.Members) {
+		err = errors.Join(err, m.Stop(syscall.SIGKILL))
 		m.releasePorts()
 	}
 	return errors.Join(err, os.RemoveAll(c.dir))

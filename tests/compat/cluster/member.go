@@ -39,6 +39,7 @@ type Member struct {
 	cluster      *Cluster
 	client, peer Port
 	dir          string
+	command      []string // before the flags
 
 	process *process // nil while the member is stopped
 }
@@ -74,7 +75,7 @@ func (m *Member) Command(ctx context.Context, program string) *exec.Cmd {
 	if m.cluster.config.ConfigFile {
 		args = []string{"--config-file", m.configPath()}
 	}
-	cmd := Confine(exec.CommandContext(ctx, program, args...))
+	cmd := Confine(exec.CommandContext(ctx, program, append(m.command, args...)...))
 	cmd.Dir = m.dir
 	return cmd
 }
@@ -222,7 +223,9 @@ func (m *Member) AwaitExit() (int, error) {
 
 func (m *Member) releasePorts() {
 	m.client.Release()
-	m.peer.Release()
+	if m.command == nil {
+		m.peer.Release()
+	}
 }
 
 func (m *Member) configPath() string { return filepath.Join(m.dir, "config.yaml") }

@@ -21,17 +21,44 @@ const (
 func TestQuorateAnswersAsEtcdDoes(t *testing.T) {
 	programs := clustertest.Programs(t)
 	m := match{reference: programs.Etcd, candidate: programs.Quorate}
+	m.playMany(t, 1, func(int, *episode) {})
+}
+
+// A third of the episodes have a namespace, and another third have authentication on.
+func TestAProxyAnswersAsAMemberDoes(t *testing.T) {
+	programs := clustertest.Programs(t)
+	throughProxy := func(index int, e *episode) {
+		e.proxy, e.gateway = programs.Quorate, ""
+		if !e.auth && index%2 == 1 {
+			e.namespace = []string{"m/", "\u00ff"}[index/2%2]
+		}
+	}
+	t.Run("before Quorate", func(t *testing.T) {
+		match{reference: programs.Etcd, candidate: programs.Quorate}.playMany(t, 4, throughProxy)
+	})
+	t.Run("before etcd", func(t *testing.T) {
+		match{reference: programs.Etcd, candidate: programs.Etcd}.playMany(t, 10, func(index int, e *episode) {
+			throughProxy(index, e)
+			e.members = 1
+		})
+	})
+}
+
+// playMany plays one in so many of the requests that are asked for.
+func (m match) playMany(t *testing.T, oneIn int, adapt func(int, *episode)) {
 	seed := numberFromEnvironment(t, "COMPAT_SEED", defaultSeed)
 	requests := int(numberFromEnvironment(t, "COMPAT_REQUESTS", defaultRequests))
 
 	var failed atomic.Bool
-	for index := range (requests + episodeLength - 1) / episodeLength {
+	for index := range (requests/oneIn + episodeLength - 1) / episodeLength {
 		t.Run(fmt.Sprintf("episode_%04d", index), func(t *testing.T) {
 			t.Parallel()
 			if failed.Load() {
 				t.Skip("another episode has already failed")
 			}
-			found, err := m.play(t.Context(), generateEpisode(seed, index, episodeLength))
+			e := generateEpisode(seed, index, episodeLength)
+			adapt(index, &e)
+			found, err := m.play(t.Context(), e)
 			if err == nil && found == nil {
 				return
 			}

@@ -37,8 +37,10 @@ type episode struct {
 	// gateway is the path prefix of the JSON gateway that both sides are reached through, if any.
 	gateway string
 	// auth means that the episode begins with root, and with authentication on.
-	auth  bool
-	steps []step
+	auth bool
+	// proxy is the program that runs a gRPC proxy in front of the candidate, if any.
+	proxy, namespace string
+	steps            []step
 }
 
 // A step must make sense after any others, since shrinking removes steps blindly.

@@ -194,6 +194,7 @@ func tied(target pb.RangeRequest_SortTarget, a, b *mvccpb.KeyValue) bool {
 type hazards struct {
 	// doubleWrites are the revisions that both put and deleted one key.
 	doubleWrites     []int64
+	inNamespace      bool
 	compactedLazily  bool
 	cachedHashOfZero bool
 	// grantedEnds are the range ends that were ever granted, by role and key.
@@ -202,6 +203,9 @@ type hazards struct {
 
 // avoid changes a call, for both sides, so that it misses etcd's bugs, or returns false to skip it.
 func (h *hazards) avoid(c call, revision int64) bool {
+	if h.inNamespace && dependsOnTheNamespace(c.request) {
+		return false
+	}
 	switch request := c.request.(type) {
 	case *pb.RangeRequest:
 		// Exception "sorted stream": RangeStream refuses a sort, but lets a target without an
@@ -233,6 +237,16 @@ func (h *hazards) avoid(c call, revision int64) bool {
 		return !h.compactedLazily && !slices.Contains(h.doubleWrites, cmp.Or(request.Revision, revision))
 	}
 	return true
+}
+
+// Exception "a namespace's prefix": it counts in a hash and towards the size limit. And it closes an
+// open-ended delete, so that etcd's check for duplicates sees a put beside it.
+func dependsOnTheNamespace(request proto.Message) bool {
+	txn, _ := request.(*pb.TxnRequest)
+	_, isHash := request.(*pb.HashKVRequest)
+	return isHash || proto.Size(request) > maxRequestBytes*9/10 || (txn != nil && slices.ContainsFunc(allOps(txn), func(op *pb.RequestOp) bool {
+		return isOpenEnded(op.GetRequestDeleteRange().GetRangeEnd())
+	}))
 }
 
 // Exception "reuse of a deleted key": etcd panics on ignore_value or ignore_lease for a key that

@@ -19,14 +19,23 @@ type side struct {
 	role    string
 	isEtcd  bool
 	gateway string
+	proxy   *cluster.Member   // nil for none. It stands before the first member.
 	tokens  map[string]string // by user
 	stream  *watchStream      // nil until a step needs one
 }
 
-func (d *side) member(index int) *cluster.Member { return d.Members[index%len(d.Members)] }
+func (d *side) member(index int) *cluster.Member {
+	if d.proxy != nil {
+		return d.Members[0]
+	}
+	return d.Members[index%len(d.Members)]
+}
 
 // conn carries the requests under comparison. Those that only prepare for one always use gRPC.
 func (d *side) conn(m *cluster.Member) grpc.ClientConnInterface {
+	if d.proxy != nil {
+		return d.proxy.Conn()
+	}
 	if d.gateway == "" {
 		return m.Conn()
 	}
@@ -60,6 +69,7 @@ type session struct {
 
 func (m match) open(ctx context.Context, e episode) (*session, error) {
 	s := &session{reference: &side{role: "etcd"}, candidate: &side{role: "Quorate"}, revision: 1, authIsOn: e.auth}
+	s.hazards.inNamespace = e.namespace != ""
 	s.hazards.grantedEnds = map[[2]string][]string{}
 	configs := map[*side]cluster.Config{
 		// etcd warns of every request that it refuses, which would bury the report.
@@ -74,6 +84,10 @@ func (m match) open(ctx context.Context, e episode) (*session, error) {
 		}
 		return d.EnableAuth(ctx)
 	})
+	if d := s.candidate; err == nil && e.proxy != "" {
+		settings := cluster.Settings{"namespace": e.namespace, "max-send-bytes": maxMessageBytes, "advertise-client-url": ""}
+		d.proxy, err = d.StartProxy(ctx, e.proxy, "grpc-proxy", settings, nil, d.Members[0])
+	}
 	if err != nil {
 		return nil, errors.Join(err, s.close())
 	}

@@ -106,7 +106,7 @@ func TestAStormLosesNoWriteAndLeavesAHistoryThatIsLinearizable(t *testing.T) {
 			"snapshot-count": 20, "snapshot-catchup-entries": []int{5, 5000}[random.IntN(2)], "watch-progress-notify-interval": "200ms",
 		})
 
-		h, nexts := newHistory(), make([]atomic.Int64, len(r.Members))
+		h, nexts := newHistory(), make([]atomic.Int64, len(r.Members)+1)
 		calling, stopCalling := context.WithCancel(t.Context())
 		watching, stopWatching := context.WithCancel(t.Context())
 		var callers, watchers sync.WaitGroup
@@ -119,6 +119,13 @@ func TestAStormLosesNoWriteAndLeavesAHistoryThatIsLinearizable(t *testing.T) {
 				callers.Go(func() { h.call(calling, client, fmt.Sprint(m.Name, "/", caller), stream(2+3*n+caller)) })
 			}
 		}
+		// The last watcher, and one more caller, go through a proxy.
+		proxy, err := r.StartProxy(t.Context(), r.Members[0].Program, "grpc-proxy", nil, nil, r.Members...)
+		require.NoError(t, err)
+		proxied := r.client(proxy)
+		nexts[len(r.Members)].Store(2)
+		watchers.Go(func() { h.watch(watching, proxied, &nexts[len(r.Members)]) })
+		callers.Go(func() { h.call(calling, proxied, "proxy", stream(100)) })
 		everywhere := r.client(r.Members...)
 		callers.Go(func() { h.maintain(calling, everywhere, stream(1)) })
 
@@ -161,6 +168,9 @@ func (r *rig) awaitAgreement(h *history, nexts []atomic.Int64) (last int64) {
 			if nexts[n].Load() != last+1 || h.watched() != last {
 				return fmt.Errorf("%s is at revision %d, and its watcher waits for %d", m.Name, last, nexts[n].Load())
 			}
+		}
+		if proxied := nexts[len(r.Members)].Load(); proxied != last+1 {
+			return fmt.Errorf("at revision %d, the proxy's watcher waits for %d", last, proxied)
 		}
 		if len(hashes) > 1 {
 			return fmt.Errorf("the members differ: %v", hashes)

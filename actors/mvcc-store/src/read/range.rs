@@ -93,7 +93,7 @@ impl Snapshot {
                 count += 1;
                 if matches < wanted {
                     let version = self.version(position)?;
-                    if passes_filters(request, &version) {
+                    if !request.has_filters() || passes_filters(request, &version) {
                         matches += 1;
                         paid =
                             pay(2 * size_of_val(&version) + if sifts { 0 } else { size(&version) });

@@ -1,0 +1,64 @@
+//! What a member, the gateway and the proxy have in common as processes.
+
+use std::error::Error;
+use std::io;
+use std::process::ExitCode;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::Config;
+use crate::telemetry::Telemetry;
+
+/// Sets up logs and traces, and logs the error that `serve` ends with, if any.
+pub fn run(
+    config: Config,
+    serve: impl AsyncFnOnce(Config) -> Result<(), Box<dyn Error>>,
+) -> super::Outcome {
+    // As Go does. Each connection takes a descriptor, and the usual soft limit is 1,024.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let telemetry = Telemetry::install(&config)?;
+        let result = serve(config).await;
+        telemetry.flush().await;
+        let result = result.inspect_err(|error| tracing::error!("{error}"));
+        Ok(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
+}
+
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    /// Returns when the process is told to stop.
+    pub async fn stop(&mut self) {
+        let signal = tokio::select! {
+            _ = self.terminate.recv() => "SIGTERM",
+            _ = self.interrupt.recv() => "SIGINT",
+        };
+        tracing::info!("received {signal}; shutting down");
+        tell_systemd(NotifyState::Stopping);
+    }
+}
+
+pub fn announce_readiness() {
+    tell_systemd(NotifyState::Ready);
+}
+
+/// Does nothing unless the service is of `Type=notify`.
+fn tell_systemd(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot notify systemd");
+    }
+}

@@ -1,0 +1,113 @@
+//! The gateway: forwards each TCP connection, unread, to an endpoint that answers.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use quorate_messages::Fault;
+use quorate_transport::Connection;
+
+use crate::sockets::{self, Accepted, Listener};
+use crate::srv::Target;
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Gateway {
+    endpoints: Mutex<Vec<Endpoint>>,
+    retry_delay: Duration,
+}
+
+struct Endpoint {
+    target: Target,
+    failed_at: Option<Instant>,
+    /// Grows by its weight at each connection, and the one with the most pays for all. That takes
+    /// the endpoints in turn, each as often as its weight says.
+    credit: i64,
+}
+
+impl Gateway {
+    pub fn new(targets: Vec<Target>, retry_delay: Duration) -> Self {
+        let endpoints =
+            targets.into_iter().map(|target| Endpoint { target, failed_at: None, credit: 0 });
+        Self { endpoints: Mutex::new(endpoints.collect()), retry_delay }
+    }
+
+    pub async fn serve(self, listener: Listener) -> Fault {
+        let gateway = Arc::new(self);
+        listener.accept_each(|accepted| drop(tokio::spawn(gateway.clone().forward(accepted)))).await
+    }
+
+    async fn forward(self: Arc<Self>, accepted: Accepted) -> io::Result<(u64, u64)> {
+        let mut client = accepted.into_client()?;
+        let mut server = self.dial().await.ok_or(io::ErrorKind::NotConnected)?;
+        tokio::io::copy_bidirectional(&mut client, &mut server).await
+    }
+
+    async fn dial(&self) -> Option<Box<dyn Connection>> {
+        let mut tried = Vec::new();
+        while let Some(place) = self.choose(&tried, Instant::now()) {
+            let url = self.endpoints()[place].target.url.clone();
+            let dialled = tokio::time::timeout(DIAL_TIMEOUT, sockets::dial(&url, None)).await;
+            let dialled = dialled.unwrap_or_else(|late| Err(late.into()));
+            let failed_at = dialled.is_err().then(Instant::now);
+            let had_failed =
+                std::mem::replace(&mut self.endpoints()[place].failed_at, failed_at).is_some();
+            match &dialled {
+                Ok(_) if had_failed => tracing::info!(%url, "an endpoint is back"),
+                Err(error) if !had_failed => {
+                    tracing::warn!(%url, %error, retry_in = ?self.retry_delay, "an endpoint is down")
+                }
+                _ => {}
+            }
+            if dialled.is_ok() {
+                return dialled.ok();
+            }
+            tried.push(place);
+        }
+        None
+    }
+
+    /// One that has failed lately is chosen only when no other is left to try.
+    fn choose(&self, tried: &[usize], now: Instant) -> Option<usize> {
+        let mut all = self.endpoints();
+        let rank = |e: &Endpoint| {
+            (e.failed_at.is_some_and(|at| now - at < self.retry_delay), e.target.priority)
+        };
+        let mut open: Vec<_> =
+            all.iter_mut().enumerate().filter(|(place, _)| !tried.contains(place)).collect();
+        let best = open.iter().map(|(_, endpoint)| rank(endpoint)).min()?;
+        open.retain(|(_, endpoint)| rank(endpoint) == best);
+        let mut total = 0;
+        for (_, endpoint) in &mut open {
+            let weight = i64::from(endpoint.target.weight.max(1));
+            (endpoint.credit, total) = (endpoint.credit + weight, total + weight);
+        }
+        let (place, chosen) = open.into_iter().min_by_key(|(_, endpoint)| -endpoint.credit)?;
+        chosen.credit -= total;
+        Some(place)
+    }
+
+    fn endpoints(&self) -> MutexGuard<'_, Vec<Endpoint>> {
+        self.endpoints.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Url;
+
+    #[test]
+    fn endpoints_take_turns_by_priority_and_weight_and_a_dead_one_sits_out_the_delay() {
+        let target =
+            |(priority, weight)| Target { url: Url::new("http://a:1").unwrap(), priority, weight };
+        let (now, delay) = (Instant::now(), Duration::from_secs(60));
+        let gateway = Gateway::new([(0, 2), (0, 1), (1, 9)].map(target).into(), delay);
+        let turns = |now| [(); 3].map(|()| gateway.choose(&[], now).unwrap());
+        assert_eq!(turns(now), [0, 1, 0]);
+        gateway.endpoints()[0].failed_at = Some(now);
+        assert_eq!(turns(now + delay / 2), [1, 1, 1]);
+        assert_eq!([gateway.choose(&[1], now), gateway.choose(&[1, 2], now)], [Some(2), Some(0)]);
+        assert_eq!(turns(now + delay), [0, 1, 0]);
+    }
+}

@@ -1,0 +1,158 @@
+//! What stands in front of a cluster, Quorate's or etcd's: the TCP [`Gateway`], and the gRPC proxy.
+//!
+//! The proxy knows no users and no permissions. It passes each caller's token on, and shares a
+//! cached answer, a watch or a stream of keep-alives only between calls with the same token.
+
+mod cache;
+mod caller;
+mod gateway;
+mod keys;
+mod leases;
+mod namespace;
+mod pages;
+mod registry;
+mod renewers;
+mod services;
+mod upstream;
+mod watch;
+
+use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+use quorate_messages::Metrics;
+use tokio_util::task::TaskTracker;
+use tonic::body::Body;
+use tower::ServiceExt;
+
+use crate::api::{self, Relay};
+use crate::config::{ClientSettings, Settings, Url};
+use crate::node::threads::{self, Thread};
+use crate::port::Server;
+use crate::sockets::Listener;
+use crate::tls::Tls;
+use cache::Cache;
+use namespace::Namespace;
+use renewers::Renewers;
+use upstream::Upstream;
+use watch::Feeds;
+
+pub use gateway::Gateway;
+
+/// How long calls in flight get to finish once the proxy is stopping.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
+
+pub struct Options {
+    /// Never empty.
+    pub endpoints: Vec<Url>,
+    pub client: ClientSettings,
+    pub pings_when_idle: bool,
+    /// Zero leaves the endpoints as they are.
+    pub sync_interval: Duration,
+    pub namespace: String,
+    pub advertise_url: String,
+    /// The prefix to register under, and the TTL in seconds.
+    pub resolver: Option<(String, i64)>,
+    pub max_send_bytes: usize,
+    pub max_receive_bytes: usize,
+    pub orders_reads: bool,
+    pub logs_calls: bool,
+}
+
+struct Proxy {
+    options: Options,
+    upstream: Upstream,
+    namespace: Namespace,
+    cache: Arc<Cache>,
+    feeds: Feeds,
+    renewers: Renewers,
+    /// The highest revision that a range has been answered at.
+    highest_read: AtomicI64,
+    metrics: Metrics,
+}
+
+/// The proxy as a tonic service.
+struct Handle(Arc<Proxy>);
+
+macro_rules! client {
+    ($client:ident, $proxy:expr) => {
+        $client::new($proxy.upstream.clone())
+            .max_decoding_message_size($proxy.options.max_receive_bytes)
+    };
+}
+
+use client;
+
+/// Serves until `stop` returns. `settings` are those of the side towards clients.
+pub async fn serve(
+    options: Options,
+    settings: &Settings,
+    ready: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Box<dyn Error>> {
+    let metrics = Metrics::default();
+    let upstream =
+        Upstream::new(options.client.clone(), options.endpoints.clone(), options.pings_when_idle)?;
+    let bind = |urls| Listener::bind_all(urls, false);
+    let listeners = [
+        (true, bind(&settings.listen_client_urls)?),
+        (false, bind(&settings.listen_metrics_urls)?),
+    ];
+    let (threads, tasks) =
+        (threads::for_connections(threads::cores().div_ceil(2))?, TaskTracker::new());
+    let (tls, handles) =
+        (Tls::for_clients(settings, &metrics)?, threads.iter().map(Thread::handle).collect());
+    let server = Server::new(settings, &metrics, tls, handles, tasks.clone());
+    let proxy = Arc::new(Proxy {
+        upstream,
+        namespace: Namespace::new(options.namespace.clone().into()),
+        cache: Arc::new(Cache::new(&metrics)),
+        feeds: Feeds::new(&metrics),
+        renewers: Renewers::default(),
+        highest_read: AtomicI64::default(),
+        metrics,
+        options,
+    });
+    threads[0].spawn(tasks.track_future(proxy.clone().stay_registered(server.stopping.clone())));
+    threads[0].spawn(proxy.clone().follow_members());
+
+    let relay = Arc::new(Relay::new(
+        services::all(&proxy),
+        settings,
+        &proxy.metrics,
+        server.stopping.clone(),
+    ));
+    let mut listening = Vec::new();
+    for (is_main, listeners) in listeners {
+        let profiles = if is_main && settings.enable_pprof {
+            api::profile_routes()
+        } else {
+            axum::Router::new()
+        };
+        let (relay, pages) = (relay.clone(), pages::routes(&proxy).merge(profiles));
+        let answer = move |request: http::Request<_>| match is_main && api::is_grpc(&request) {
+            true => relay.clone().call(request.map(Body::new)).boxed(),
+            false => pages.clone().oneshot(request).map(|Ok(page)| page.map(Body::new)).boxed(),
+        };
+        for listener in listeners {
+            tracing::info!(url = listener.url(), serves_grpc = is_main, "the proxy is listening");
+            listening.push(server.clone().listen(listener, answer.clone()));
+        }
+    }
+    ready();
+    tokio::select! {
+        result = try_join_all(listening) => drop(result?),
+        () = stop => {}
+    }
+    server.stopping.cancel();
+    tasks.close();
+    if tokio::time::timeout(DRAIN_TIMEOUT, tasks.wait()).await.is_err() {
+        tracing::warn!(connections = tasks.len(), "cut off unfinished clients");
+    }
+    Ok(())
+}

@@ -1,0 +1,66 @@
+//! Watches through the proxy.
+//!
+//! ```text
+//! member ── tail ──▶ feed ──▶ cursors ──▶ session ──▶ a client's stream
+//! ```
+//!
+//! A `tail` is one watch on a member, which resumes on the next member. A `feed` keeps the last
+//! seconds of a tail for all who watch one range with one token. A cursor that is behind its feed
+//! has a tail of its own until it has caught up, so a slow client costs the others nothing. A
+//! `session` gives a stream the ids, filters and control replies that a member would.
+
+mod barrier;
+mod feed;
+mod session;
+mod tail;
+
+use futures_util::StreamExt;
+use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse, watch_server::Watch};
+use tonic::codegen::BoxStream;
+use tonic::{Request, Response, Streaming};
+
+use super::caller::Caller;
+use super::{Answer, Handle};
+use crate::api::Charge;
+use session::{Due, Session};
+
+pub use feed::Feeds;
+
+enum Step {
+    Request(Option<WatchRequest>),
+    Due(Due),
+}
+
+#[tonic::async_trait]
+impl Watch for Handle {
+    async fn watch(
+        &self,
+        request: Request<Streaming<WatchRequest>>,
+    ) -> Answer<BoxStream<WatchResponse>> {
+        let charge = Charge::beside(request.extensions());
+        let (caller, mut requests) = Caller::open(request);
+        let mut session = Session::new(self.0.clone(), caller, charge);
+        // This runs only while the client reads, and makes each response only when it is wanted.
+        let responses = async_stream::try_stream! {
+            let mut half_closed = false;
+            loop {
+                let step = tokio::select! {
+                    request = requests.message(), if !half_closed => request.map(Step::Request),
+                    due = session.next() => Ok(Step::Due(due)),
+                };
+                match step? {
+                    Step::Request(Some(WatchRequest { request_union: Some(request) })) => {
+                        if let Some(reply) = session.request(request).await? {
+                            yield reply;
+                        }
+                    }
+                    Step::Request(empty) => half_closed = empty.is_none(),
+                    Step::Due(due) => for response in session.respond(due)? {
+                        yield response;
+                    },
+                }
+            }
+        };
+        Ok(Response::new(responses.boxed()))
+    }
+}
