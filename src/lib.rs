@@ -22,6 +22,7 @@ mod cli;
 mod client;
 mod config;
 mod gather;
+mod ids;
 mod jwt;
 mod node;
 mod port;
@@ -38,6 +39,9 @@ pub use node::{Node, NodeError};
 
 /// The version that clients are told. Kubernetes and Patroni choose features by it.
 const ETCD_VERSION: &str = "3.7.0";
+
+/// etcd's bound on a lease's time to live.
+const LEASE_TTL_MAX_S: i64 = 9_000_000_000;
 
 /// Text from outside, made safe for a terminal and for a format of one record to a line.
 fn printable(text: &str) -> String {

@@ -16,7 +16,6 @@ use super::Member;
 use super::grpc::{open, open_stream};
 use super::kv::outcome;
 
-const TTL_S_MAX: i64 = 9_000_000_000;
 /// A client renews all of its leases over one stream, and they can share a barrier.
 const RENEWALS_IN_FLIGHT: usize = 256;
 
@@ -91,18 +90,13 @@ impl Lease for LeaseService {
 }
 
 impl Member {
-    /// For one of the many requests of a long call, each of which gets the full time.
-    pub fn afresh(&self, envelope: &Envelope) -> Envelope {
-        Envelope { deadline: self.own_envelope().deadline, ..envelope.clone() }
-    }
-
     /// The id and the TTL are settled here, so that every member applies the same.
     pub async fn grant(
         &self,
         envelope: &Envelope,
         request: pb::LeaseGrantRequest,
     ) -> Result<pb::LeaseGrantResponse, Error> {
-        if request.ttl > TTL_S_MAX {
+        if request.ttl > crate::LEASE_TTL_MAX_S {
             return Err(Error::LeaseTtlTooLarge);
         }
         let id = if request.id == 0 { rand::random_range(1..=i64::MAX) } else { request.id };

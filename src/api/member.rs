@@ -151,6 +151,11 @@ impl Member {
         let _ = self.phase.subscribe().wait_for(|current| *current >= phase).await;
     }
 
+    /// For one of the many requests of a long call, each of which gets the full time.
+    pub fn afresh(&self, envelope: &Envelope) -> Envelope {
+        Envelope { deadline: self.own_envelope().deadline, ..envelope.clone() }
+    }
+
     pub fn own_envelope(&self) -> Envelope {
         Envelope::internal(self.links.clock.now() + self.settings.request_timeout())
     }

@@ -14,8 +14,6 @@ use quorate_proto::quorate::Cluster;
 use super::schema::*;
 use super::{BackupError, Buckets, Progress, damaged};
 
-const LEASE_TTL_MAX_S: i64 = 9_000_000_000;
-
 pub struct Restored {
     pub revision: Revision,
     pub alarms: Vec<AlarmMember>,
@@ -47,7 +45,7 @@ pub fn restore(
     source.each(LEASE, &mut |_, value| {
         let Lease { id, ttl_s, remaining_s } = decode(value, "lease")?;
         let (ttl_s, seconds) =
-            (ttl_s.clamp(1, LEASE_TTL_MAX_S), |s: i64| Duration::from_secs(s as u64));
+            (ttl_s.clamp(1, crate::LEASE_TTL_MAX_S), |s: i64| Duration::from_secs(s as u64));
         let spent_s = if (1..ttl_s).contains(&remaining_s) { ttl_s - remaining_s } else { 0 };
         [id, ttl_s].iter().for_each(|number| note(&number.to_be_bytes()));
         Ok(rebuild.add_lease(LeaseId(id), seconds(ttl_s), seconds(spent_s))?)

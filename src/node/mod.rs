@@ -26,8 +26,6 @@ use data_dir::DataDir;
 use peers::Dialer;
 use threads::Threads;
 
-pub(crate) use bootstrap::member_id;
-
 /// How long a disk gets for the last flush.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
 

@@ -12,7 +12,7 @@ use quorate_proto::quorate::{Cluster, MemberChange, MembersChanged};
 
 use super::rules::Situation;
 use crate::api::Member;
-use crate::node::member_id;
+use crate::ids::member_id;
 
 const SURVEY_INTERVAL: Duration = Duration::from_millis(2);
 

@@ -10,10 +10,10 @@ use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
 use quorate_proto::etcdserverpb::{PutRequest, RangeRequest};
 use tonic::{Code, Status};
 
-use super::founding::member_id;
 use super::places::texts;
 use crate::client::{Connection, Dialling};
 use crate::config::{InitialCluster, Settings};
+use crate::ids::member_id;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);

@@ -1,13 +1,12 @@
 //! A new cluster's first membership. Every founder works out the same ids, and the same as etcd.
 
-use quorate_messages::{ClusterId, MemberId};
 use quorate_proto::etcdserverpb::Member;
 use quorate_proto::quorate::Cluster;
 use quorate_transport::Credentials;
-use sha1::{Digest, Sha1};
 
 use super::places::{own_urls, texts};
 use crate::config::{InitialCluster, Settings, Url};
+use crate::ids::{cluster_id, member_id};
 use crate::node::identity;
 
 pub fn found(
@@ -24,18 +23,9 @@ pub fn found(
     };
     let mut members: Vec<_> = founders.0.iter().map(member).collect();
     members.sort_by_key(|member| member.id);
-    let ids: Vec<_> = members.iter().flat_map(|member| member.id.to_be_bytes()).collect();
-    let identity = identity::newborn(ClusterId(hash(ids)), id_of(own_urls(settings, founders)?));
+    let cluster_id = cluster_id(members.iter().map(|member| member.id));
+    let identity = identity::newborn(cluster_id, id_of(own_urls(settings, founders)?));
     Ok((identity, Cluster { members, ..Default::default() }))
-}
-
-/// The salt is a founder's cluster token, or the time at which a member is added.
-pub fn member_id(sorted_urls: &[String], salt: &str) -> MemberId {
-    MemberId(hash(sorted_urls.concat() + salt))
-}
-
-fn hash(input: impl AsRef<[u8]>) -> u64 {
-    Sha1::digest(input).iter().take(8).fold(0, |id, byte| id << 8 | u64::from(*byte))
 }
 
 #[cfg(test)]

@@ -17,8 +17,6 @@ use quorate_transport::{Credentials, Network};
 use super::data_dir::DataDir;
 use crate::config::{ClusterState, InitialCluster, Settings};
 
-pub use founding::member_id;
-
 pub struct Storage {
     pub identity: Credentials,
     pub files: Arc<dyn DatabaseFiles>,
