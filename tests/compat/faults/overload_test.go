@@ -25,7 +25,7 @@ func TestTenTimesTheLoadIsRefusedAndTheLeaderAndLeasesHold(t *testing.T) {
 		r, ctx := startRig(t, 3, cluster.Settings{"quota-backend-bytes": 8 << 30}), clustertest.Context(t)
 		leader := clustertest.Leader(t, r.Cluster)
 		client, term := r.client(leader), r.term()
-		slowDisks(600)(r)
+		slowDisks(1200)(r)
 
 		var served, refused atomic.Int64
 		var senders sync.WaitGroup
@@ -36,11 +36,11 @@ func TestTenTimesTheLoadIsRefusedAndTheLeaderAndLeasesHold(t *testing.T) {
 		_, err = client.Put(ctx, "leased", "", clientv3.WithLease(lease.ID))
 		require.NoError(t, err)
 		began, expiry := time.Now(), client.Watch(ctx, "leased")
-		put := &pb.PutRequest{Key: []byte("flood"), Value: make([]byte, 100_000)}
+		put := &pb.PutRequest{Key: []byte("flood"), Value: make([]byte, 12_000)}
 		senders.Go(func() {
 			for flood.Err() == nil {
 				// The rate does not depend on the answers, as with many independent clients.
-				for range 25 {
+				for range 160 {
 					senders.Go(func() {
 						if _, err := pb.NewKVClient(leader.Conn()).Put(flood, put); err == nil {
 							served.Add(1)
@@ -49,12 +49,13 @@ func TestTenTimesTheLoadIsRefusedAndTheLeaderAndLeasesHold(t *testing.T) {
 						}
 					})
 				}
-				time.Sleep(10 * time.Millisecond)
+				time.Sleep(20 * time.Millisecond)
 			}
 		})
 		require.Less(t, peakHeapDuring(t, leader, func() error { response := <-expiry; return response.Err() }), 2048)
 		t.Logf("%d served, %d refused; a lease of 15 s ended after %v", served.Load(), refused.Load(), time.Since(began))
-		require.Less(t, time.Since(began), 18*time.Second)
+		// The expiry may have to wait for four syncs.
+		require.Less(t, time.Since(began), 21*time.Second)
 		require.Positive(t, served.Load())
 		require.Greater(t, refused.Load(), 9*served.Load())
 		stop()
