@@ -1,8 +1,21 @@
-# One of three members on one machine: quorate --config-file config/member-1.yaml
+# One of three members on one machine, with mutual TLS. Make the certificates first:
+#   config/certificates certs 127.0.0.1
+#   quorate --config-file config/member-1.yaml
 name: member-1
 data-dir: member-1.etcd
-listen-client-urls: http://127.0.0.1:12379
-listen-peer-urls: http://127.0.0.1:12380
-initial-advertise-peer-urls: http://127.0.0.1:12380
-initial-cluster: member-1=http://127.0.0.1:12380,member-2=http://127.0.0.1:22380,member-3=http://127.0.0.1:32380
+listen-client-urls: https://127.0.0.1:12379
+listen-peer-urls: https://127.0.0.1:12380
+initial-advertise-peer-urls: https://127.0.0.1:12380
+initial-cluster: member-1=https://127.0.0.1:12380,member-2=https://127.0.0.1:22380,member-3=https://127.0.0.1:32380
 initial-cluster-token: local-cluster
+auto-compaction-retention: 1h
+client-transport-security:
+  cert-file: certs/member.crt
+  key-file: certs/member.key
+  trusted-ca-file: certs/ca.crt
+  client-cert-auth: true
+peer-transport-security:
+  cert-file: certs/member.crt
+  key-file: certs/member.key
+  trusted-ca-file: certs/ca.crt
+  client-cert-auth: true

@@ -6,18 +6,23 @@ mod daemon;
 mod discovery;
 mod files;
 mod gateway;
+mod manual;
 mod output;
 mod progress;
 mod proxy;
 mod serve;
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use output::Format;
+
+const NO_MIGRATION: &str = "there is nothing to migrate: a member opens an earlier release's data by \
+    itself, and data moves from and to etcd by `snapshot restore`";
 
 type Outcome = Result<ExitCode, Box<dyn Error>>;
 
@@ -28,6 +33,9 @@ struct Arguments {
     /// The format of the output
     #[arg(short, long, global = true, default_value = "simple")]
     write_out: Format,
+    /// Has no effect: a file that is in use is refused at once
+    #[arg(long, global = true, hide = true)]
+    timeout: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -58,6 +66,16 @@ enum Command {
     /// Serves a cluster's API, with a cache and shared watches
     #[command(subcommand)]
     GrpcProxy(Daemon<proxy::Start>),
+    /// Refuses: a member brings an older data directory up to date by itself
+    #[command(hide = true)]
+    Migrate {
+        #[arg(allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
+    /// Prints a shell's completion script
+    Completion { shell: clap_complete::Shell },
+    /// Prints the man page, in roff
+    Manual,
     /// Prints the version
     Version,
 }
@@ -80,7 +98,11 @@ pub fn run() -> ExitCode {
     if !names_a_command() {
         return serve::run();
     }
-    let Arguments { write_out, command } = Arguments::parse();
+    let Arguments { write_out, timeout, command } =
+        Arguments::parse_from(commands_first(std::env::args_os().collect()));
+    if timeout.is_some() {
+        eprintln!("Warning: --timeout has no effect: a file that is in use is refused at once");
+    }
     let outcome = match command {
         Command::Snapshot(SnapshotCommand::Restore(restore)) => restore.run(),
         Command::Snapshot(SnapshotCommand::Status { file }) => files::status(&file, write_out),
@@ -89,6 +111,13 @@ pub fn run() -> ExitCode {
         Command::Check(check) => check.run(write_out),
         Command::Gateway(Daemon::Start(start)) => start.run(),
         Command::GrpcProxy(Daemon::Start(start)) => start.run(),
+        Command::Migrate { .. } => Err(NO_MIGRATION.into()),
+        Command::Completion { shell } => {
+            Ok(output::print(&String::from_utf8_lossy(&manual::completions(shell))))
+        }
+        Command::Manual => manual::man_page()
+            .map(|page| output::print(&String::from_utf8_lossy(&page)))
+            .map_err(Into::into),
         Command::Version => Ok(output::print(&output::version())),
     };
     outcome.unwrap_or_else(|error| {
@@ -97,11 +126,52 @@ pub fn run() -> ExitCode {
     })
 }
 
+/// The name that the program was started under, which may be a link's.
+fn program_name() -> String {
+    let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
 fn names_a_command() -> bool {
-    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
-    let (program, first) = (words.next().unwrap_or_default(), words.next());
+    let first = std::env::args_os().nth(1).map(|word| word.to_string_lossy().into_owned());
     let is_command = |word: String| {
         !word.starts_with('-') || matches!(word.split('=').next(), Some("-w" | "--write-out"))
     };
-    program.rsplit('/').next() == Some("etcdutl") || first.is_some_and(is_command)
+    program_name() == "etcdutl" || first.is_some_and(is_command)
+}
+
+/// etcdutl takes a command's flags before the command too, and clap only after it. As there, a flag
+/// that comes first has a value, after `=` or as the next word.
+fn commands_first(mut words: Vec<OsString>) -> Vec<OsString> {
+    let root = Arguments::command();
+    let (mut command, mut placed, mut next) = (&root, 1, 1);
+    while let Some(word) = words.get(next).map(|word| word.to_string_lossy()) {
+        if word.starts_with('-') {
+            let is_bare = !word.contains('=') && (word.starts_with("--") || word.len() == 2);
+            next += 1 + usize::from(is_bare);
+        } else if let Some(subcommand) = command.find_subcommand(&*word) {
+            words[placed..=next].rotate_right(1);
+            (command, placed, next) = (subcommand, placed + 1, next + 1);
+        } else {
+            break;
+        }
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn flags_may_come_before_their_command() {
+        for (given, meant) in [
+            ("u --data-dir d snapshot restore f", "u snapshot restore --data-dir d f"),
+            ("u -wjson snapshot --name=a restore f", "u snapshot restore -wjson --name=a f"),
+            ("u --data-dir snapshot defrag", "u defrag --data-dir snapshot"),
+            ("u snapshot status restore -w table", "u snapshot status restore -w table"),
+            ("u --help", "u --help"),
+        ] {
+            let words = super::commands_first(given.split(' ').map(Into::into).collect());
+            assert_eq!(words, meant.split(' ').collect::<Vec<_>>());
+        }
+    }
 }

@@ -38,8 +38,16 @@ pub fn print(text: &str) -> ExitCode {
     std::io::stdout().write_all(text.as_bytes()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
+/// Scripts read the first line of the program that they take this for.
 pub fn version() -> String {
-    format!("quorate {}\netcd Version: {ETCD_VERSION}\n", env!("CARGO_PKG_VERSION"))
+    let (own, api) = (env!("CARGO_PKG_VERSION"), ETCD_VERSION.trim_end_matches(".0"));
+    match super::program_name().as_str() {
+        "etcd" => format!("etcd Version: {ETCD_VERSION}\nquorate {own}\n"),
+        "etcdutl" => {
+            format!("etcdutl version: {ETCD_VERSION}\nAPI version: {api}\nquorate {own}\n")
+        }
+        _ => format!("quorate {own}\netcd Version: {ETCD_VERSION}\n"),
+    }
 }
 
 pub fn record(fields: &[Field], format: Format) -> String {

@@ -66,13 +66,25 @@ impl Setting {
     }
 }
 
+/// Each of a member's flags, and what it does.
+pub fn described_flags() -> impl Iterator<Item = (&'static str, String)> {
+    let describe = |setting: &'static Setting| match setting.default {
+        "" => (setting.name, setting.meaning()),
+        default => (setting.name, format!("{} The default is {default}.", setting.meaning())),
+    };
+    [("config-file", CONFIG_FILE.to_owned())].into_iter().chain(all().map(describe))
+}
+
+const CONFIG_FILE: &str =
+    "A YAML file of settings. With it, other flags and variables are ignored.";
+
 pub fn help() -> String {
-    let mut text = String::from(
+    let mut text = format!(
         "Usage: quorate [flags]\n       \
-         quorate check config|cluster, snapshot restore|status, defrag, hashkv; each has --help\n\n\
+         quorate COMMAND: check, snapshot, defrag, hashkv, gateway, grpc-proxy; see `quorate help`\n\n\
          Runs one member of a Quorate cluster. Each flag is also a key of the YAML file, and\n\
          an environment variable: --data-dir is ETCD_DATA_DIR.\n\n  \
-         --config-file\n      A YAML file of settings. With it, other flags and variables are ignored.\n  \
+         --config-file\n      {CONFIG_FILE}\n  \
          --version\n      Prints the version.\n",
     );
     for setting @ Setting { name, key, default, .. } in all() {

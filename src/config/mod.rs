@@ -31,7 +31,7 @@ use values::Value;
 pub use client::{ClientSettings, login};
 pub use gates::Gate;
 pub use logs::{LogOutput, Rotation};
-pub use lookup::help;
+pub use lookup::{described_flags, help};
 pub use security::{JwtSettings, Side, TlsSettings, TlsVersion, TokenKind, pair};
 pub use settings::Settings;
 pub use upkeep::Retention;

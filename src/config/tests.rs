@@ -119,9 +119,11 @@ fn the_reference_page_lists_every_setting_as_the_table_has_it() {
 #[test]
 fn every_sample_is_valid_and_draws_no_warning() {
     let samples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap();
-    let samples = samples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file());
+    let samples = samples
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|e| e == "yaml"));
     let configs = samples.map(|path| from_file(std::fs::read(path).unwrap(), &[]).unwrap());
-    assert_eq!(configs.filter(|config| config.warnings.is_empty()).count(), 3);
+    assert_eq!(configs.filter(|config| config.warnings.is_empty()).count(), 4);
 }
 
 #[test]

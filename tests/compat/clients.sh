@@ -50,6 +50,15 @@ install_from_debian() {
     install_once "$1" "$2" unpack_debian_package "$2"
 }
 
+# What tests/compat/deployment runs, and a bare Debian lacks.
+install_system_tools() {
+    if ! { hash ip systemd-sysusers systemd-analyze openssl strip; } 2>/dev/null; then
+        ((EUID == 0)) || die "install iproute2, systemd, openssl and binutils first"
+        apt-get update -qq
+        apt-get install --yes -qq --no-install-recommends iproute2 systemd openssl binutils
+    fi
+}
+
 install_old_etcd() {
     install_from_debian etcd-3.4 'etcd-server=3.4.23-*'
 }

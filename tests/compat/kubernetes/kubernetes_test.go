@@ -37,6 +37,7 @@ func runStages(t *testing.T, a *apiserver) {
 		run  func(*testing.T, *apiserver)
 	}{
 		{"objects are created, updated and deleted", objectsChange},
+		{"Quorate's own manifest is accepted, under the restricted pod policy", ownManifestIsAccepted},
 		{"a custom resource is served once it is defined", customResourcesAreServed},
 		{"the pages of a list show one revision", pagesShowOneRevision},
 		{"consistent lists come from the watch cache", consistentListsComeFromTheCache},
