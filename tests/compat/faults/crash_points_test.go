@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -130,14 +131,24 @@ func crashAt(t *testing.T, steps func(*cluster.Cluster, *life) []func() error, k
 func TestACrashBeforeOrAfterEachSyncAndRenameLosesNothing(t *testing.T) {
 	preloadDiskFaults(t)
 	reached := map[string]bool{}
+	var lock sync.Mutex
+	var sweeps sync.WaitGroup
 	for name, steps := range map[string]func(*cluster.Cluster, *life) []func() error{"alone": alone, "as a learner": asALearner} {
 		for _, k := range []knob{fuse, rareFuse} {
-			for points, crash := 1, "none yet"; crash != ""; points++ {
-				require.True(t, t.Run(fmt.Sprint(name, ", fuse ", k, ", point ", points), func(t *testing.T) { crash = crashAt(t, steps, k, points) }))
-				reached[crash] = true
-			}
+			sweeps.Go(func() {
+				for points, goesOn := 1, true; goesOn; points++ {
+					goesOn = false
+					t.Run(fmt.Sprint(name, ", fuse ", k, ", point ", points), func(t *testing.T) {
+						crash := crashAt(t, steps, k, points)
+						lock.Lock()
+						defer lock.Unlock()
+						reached[crash], goesOn = true, crash != ""
+					})
+				}
+			})
 		}
 	}
+	sweeps.Wait()
 	expected := []string{""}
 	for _, call := range []string{
 		"sync of .", "sync of ./data", "sync of ./data/member", "sync of ./data/member/wal", "sync of ./data/member/snap",
