@@ -15,6 +15,7 @@ mod session;
 mod tail;
 
 use futures_util::StreamExt;
+use prost::Message;
 use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse, watch_server::Watch};
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Streaming};
@@ -25,6 +26,10 @@ use crate::api::Charge;
 use session::{Due, Session};
 
 pub use feed::Feeds;
+
+/// A stream gives way after this much. Its connection then sends it, so that one small buffer
+/// serves a burst of any size, and other clients get their turn.
+const TURN_BYTES: usize = 7 << 10;
 
 enum Step {
     Request(Option<WatchRequest>),
@@ -55,9 +60,17 @@ impl Watch for Handle {
                         }
                     }
                     Step::Request(empty) => half_closed = empty.is_none(),
-                    Step::Due(due) => for response in session.respond(due)? {
-                        yield response;
-                    },
+                    Step::Due(due) => {
+                        let mut turn_bytes = 0;
+                        for response in session.respond(due)? {
+                            if turn_bytes >= TURN_BYTES {
+                                turn_bytes = 0;
+                                tokio::task::yield_now().await;
+                            }
+                            turn_bytes += response.encoded_len();
+                            yield response;
+                        }
+                    }
                 }
             }
         };

@@ -32,7 +32,8 @@ struct Group {
     feed: Arc<Feed>,
     /// It has been sent all up to here.
     through: Revision,
-    watchers: BTreeMap<WatchId, (Watcher, Held)>,
+    /// Boxed, since rising ids leave the nodes of the map half empty.
+    watchers: BTreeMap<WatchId, (Box<Watcher>, Held)>,
     cursor: AbortHandle,
 }
 
@@ -177,7 +178,7 @@ impl Session {
         let counted = Held::new(&self.proxy.feeds.watchers, 1);
         self.groups
             .entry(group)
-            .and_modify(|group| drop(group.watchers.insert(id, (watcher, counted))));
+            .and_modify(|group| drop(group.watchers.insert(id, (Box::new(watcher), counted))));
         Ok(WatchResponse { created: true, ..response(id, revision) })
     }
 
