@@ -1,28 +1,50 @@
-//! Gathers what is written to a socket until the next flush. HTTP/2 writes each frame of data by
-//! itself, and a system call costs more than copying it. An idle connection holds no buffer.
+//! Gathers what an HTTP/2 connection writes in one turn of its task, and sends it in one piece.
+//!
+//! h2 flushes after every frame of 256 bytes or more, so a reply would take two system calls and a
+//! page of keys dozens. Here its flushes do nothing, and the [`Courier`] that polls the connection
+//! sends what there is when the turn ends. An idle connection holds no buffer.
 
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::{Sleep, sleep};
 
-const GATHERED_BYTES_MAX: usize = 256 << 10;
+const GATHERED_BYTES_MAX: usize = 64 << 10;
 
-pub struct Gather<S> {
+/// Go's gRPC clients follow nearly every reply with a ping, to size their windows. This is the frame
+/// that answers it. A keep-alive ping has another payload, and is answered at once.
+const PROBE_ANSWER: &[u8] = &[0, 0, 8, 6, 1, 0, 0, 0, 0, 2, 4, 16, 16, 9, 14, 7, 7];
+/// Like TCP's delayed acknowledgement, that frame waits this long for company. No call waits for it.
+const PROBE_DELAY: Duration = Duration::from_millis(40);
+
+/// The socket, as the connection sees it.
+pub struct Gather<S>(Arc<Mutex<Gathered<S>>>);
+
+pub struct Courier<S>(Gather<S>);
+
+pub fn gather<S>(socket: S) -> (Gather<S>, Courier<S>) {
+    let (buffer, sent, is_blocked, is_http_2) = Default::default();
+    let shared = Arc::new(Mutex::new(Gathered { socket, buffer, sent, is_blocked, is_http_2 }));
+    (Gather(shared.clone()), Courier(Gather(shared)))
+}
+
+struct Gathered<S> {
     socket: S,
     buffer: Vec<u8>,
     sent: usize,
     /// The socket takes no more for now, so nothing is added for it.
     is_blocked: bool,
+    /// Known after the first read. HTTP/1 keeps its flushes, since a websocket outlives the courier.
+    is_http_2: Option<bool>,
 }
 
-impl<S: AsyncWrite + Unpin> Gather<S> {
-    pub fn new(socket: S) -> Self {
-        Self { socket, buffer: Vec::new(), sent: 0, is_blocked: false }
-    }
-
-    fn poll_drain(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+impl<S: AsyncWrite + Unpin> Gathered<S> {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.is_blocked = true;
         while self.sent < self.buffer.len() {
             match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.buffer[self.sent..]))? {
@@ -30,8 +52,54 @@ impl<S: AsyncWrite + Unpin> Gather<S> {
                 sent => self.sent += sent,
             }
         }
+        ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
         (self.buffer, self.sent, self.is_blocked) = (Vec::new(), 0, false);
         Poll::Ready(Ok(()))
+    }
+
+    fn add(&mut self, parts: &[IoSlice<'_>]) -> usize {
+        let (before, offered) = (self.buffer.len(), parts.iter().map(|p| p.len()).sum::<usize>());
+        let room = GATHERED_BYTES_MAX - before;
+        // A full frame means a large response, for which doubling would copy again and again.
+        self.buffer.reserve(if offered >= 16 << 10 { room } else { room.min(offered + 512) });
+        for part in parts {
+            let fitting = part.len().min(GATHERED_BYTES_MAX - self.buffer.len());
+            self.buffer.extend_from_slice(&part[..fitting]);
+        }
+        self.buffer.len() - before
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Courier<S> {
+    /// Runs the connection that has the other half. The error is the socket's.
+    pub async fn attend<T>(
+        &self,
+        mut connection: Pin<&mut (dyn Future<Output = T> + Send)>,
+    ) -> io::Result<T> {
+        let mut delay = pin!(None::<Sleep>);
+        poll_fn(|cx| {
+            let outcome = connection.as_mut().poll(cx);
+            let mut gathered = self.0.lock();
+            if gathered.buffer == PROBE_ANSWER && !gathered.is_blocked && outcome.is_pending() {
+                if delay.is_none() {
+                    delay.set(Some(sleep(PROBE_DELAY)));
+                }
+                ready!(delay.as_mut().as_pin_mut().map_or(Poll::Ready(()), |delay| delay.poll(cx)));
+            }
+            if !gathered.buffer.is_empty() {
+                delay.set(None);
+                // If the socket is full, it wakes this task when there is room.
+                let _ = gathered.poll_send(cx)?;
+            }
+            outcome.map(Ok)
+        })
+        .await
+    }
+}
+
+impl<S> Gather<S> {
+    fn lock(&self) -> MutexGuard<'_, Gathered<S>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -45,69 +113,123 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Gather<S> {
     }
 
     fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if self.is_blocked || self.buffer.len() == GATHERED_BYTES_MAX {
-            ready!(self.poll_drain(cx))?;
+        let mut gathered = self.lock();
+        if gathered.is_blocked || gathered.buffer.len() == GATHERED_BYTES_MAX {
+            ready!(gathered.poll_send(cx))?;
         }
-        let (buffer, offered) =
-            (&mut self.buffer, parts.iter().map(|part| part.len()).sum::<usize>());
-        let before = buffer.len();
-        // A full frame means a large response, for which doubling would copy again and again.
-        buffer.reserve_exact(if offered >= 16 << 10 { GATHERED_BYTES_MAX - before } else { 0 });
-        buffer.reserve((offered + 64).min(GATHERED_BYTES_MAX - before));
-        for part in parts {
-            buffer.extend_from_slice(&part[..part.len().min(GATHERED_BYTES_MAX - buffer.len())]);
-        }
-        Poll::Ready(Ok(buffer.len() - before))
+        Poll::Ready(Ok(gathered.add(parts)))
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_drain(cx))?;
-        Pin::new(&mut self.socket).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut gathered = self.lock();
+        if gathered.is_http_2 == Some(true) { Poll::Ready(Ok(())) } else { gathered.poll_send(cx) }
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_drain(cx))?;
-        Pin::new(&mut self.socket).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut gathered = self.lock();
+        ready!(gathered.poll_send(cx))?;
+        Pin::new(&mut gathered.socket).poll_shutdown(cx)
     }
 }
 
 impl<S: AsyncRead + Unpin> AsyncRead for Gather<S> {
     fn poll_read(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_read(cx, into)
+        let mut gathered = self.lock();
+        ready!(Pin::new(&mut gathered.socket).poll_read(cx, into))?;
+        gathered.is_http_2.get_or_insert_with(|| into.filled().starts_with(b"PRI * "));
+        Poll::Ready(Ok(()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use std::future::pending;
+
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+    use tokio::time::Instant;
 
     use super::*;
 
-    #[tokio::test]
-    async fn every_byte_arrives_in_order_through_a_narrow_socket() {
+    const HTTP_2: &[u8] = b"PRI * HTTP/2.0";
+
+    async fn greeted(
+        greeting: &[u8],
+    ) -> (Gather<DuplexStream>, Courier<DuplexStream>, DuplexStream) {
         let (near, mut far) = tokio::io::duplex(1000);
-        let (bytes, mut arrived): (Vec<_>, _) =
-            ((0..900_000).map(|n| (n % 251) as u8).collect(), Vec::new());
-        let send = async {
-            let mut near = Gather::new(near);
+        let (mut near, courier) = gather(near);
+        far.write_all(greeting).await.unwrap();
+        near.read_exact(&mut greeting.to_vec()).await.unwrap();
+        (near, courier, far)
+    }
+
+    async fn flushed(near: &mut Gather<DuplexStream>, bytes: &[u8]) {
+        near.write_all(bytes).await.unwrap();
+        near.flush().await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn every_byte_arrives_in_order_through_a_narrow_socket_with_no_further_write() {
+        let (mut near, courier, mut far) = greeted(HTTP_2).await;
+        let bytes: Vec<_> = (0..900_000).map(|n| (n % 251) as u8).collect();
+        let mut arrived = vec![0; bytes.len()];
+        let connection = pin!(async {
             for part in [&bytes[..7], &bytes[7..600_000], &bytes[600_000..]] {
-                near.write_all(part).await?;
+                flushed(&mut near, part).await;
             }
-            near.shutdown().await
-        };
-        tokio::try_join!(send, far.read_to_end(&mut arrived)).unwrap();
+            pending::<()>().await
+        });
+        tokio::select! {
+            _ = courier.attend(connection) => {}
+            _ = far.read_exact(&mut arrived) => {}
+        }
         assert!(arrived == bytes);
+    }
+
+    #[tokio::test]
+    async fn only_http_2_leaves_its_flushes_to_the_end_of_the_turn() {
+        for (greeting, at_once) in [(HTTP_2, None), (b"GET / HTTP/1.1", Some(b'a'))] {
+            let (mut near, courier, mut far) = greeted(greeting).await;
+            flushed(&mut near, b"ab").await;
+            assert_eq!(far.read_u8().now_or_never().map(Result::unwrap), at_once);
+            courier.attend(pin!(async {})).await.unwrap();
+            assert!(far.read_u8().now_or_never().is_some());
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_answer_to_a_probe_waits_and_only_until_there_is_more_to_send() {
+        let keep_alive_answer = [&PROBE_ANSWER[..9], &[0; 8]].concat();
+        let (soon, late) = (PROBE_DELAY / 4, PROBE_DELAY * 4);
+        for (frame, more_after, sent_after) in [
+            (PROBE_ANSWER, late, PROBE_DELAY),
+            (PROBE_ANSWER, soon, soon),
+            (&keep_alive_answer, late, Duration::ZERO),
+        ] {
+            let ((mut near, courier, mut far), began) = (greeted(HTTP_2).await, Instant::now());
+            let connection = pin!(async {
+                flushed(&mut near, frame).await;
+                sleep(more_after).await;
+                flushed(&mut near, b"more").await;
+                pending::<()>().await
+            });
+            tokio::select! {
+                _ = courier.attend(connection) => {}
+                _ = far.read_u8() => {}
+            }
+            assert_eq!(began.elapsed(), sent_after);
+        }
     }
 }

@@ -23,7 +23,7 @@ use tonic::body::Body;
 
 use crate::api::Ledger;
 use crate::config::Settings;
-use crate::gather::Gather;
+use crate::gather::gather;
 use crate::sockets::{Accepted, Listener};
 use crate::tls::Tls;
 
@@ -122,7 +122,8 @@ impl Server {
             answer(request)
                 .map(|response| Ok::<_, Infallible>(response.map(|body| payer.cover(body))))
         });
-        let socket = InspectReader::new(Gather::new(socket), move |bytes| on_read.read(bytes));
+        let (socket, courier) = gather(socket);
+        let socket = InspectReader::new(socket, move |bytes| on_read.read(bytes));
         let mut connection =
             pin!(self.http.serve_connection_with_upgrades(TokioIo::new(socket), service));
         let silent = async {
@@ -140,11 +141,11 @@ impl Server {
         let mut interruption = FuturesUnordered::from_iter([interruption]);
         tokio::select! {
             biased;
-            result = &mut connection => return result.map_err(io::Error::other),
+            result = courier.attend(connection.as_mut()) => return result?.map_err(io::Error::other),
             Some(cause) = interruption.next() => cause?,
         }
         connection.as_mut().graceful_shutdown();
-        connection.await.map_err(io::Error::other)
+        courier.attend(connection).await?.map_err(io::Error::other)
     }
 }
 

@@ -22,7 +22,6 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::config::{ClientSettings, Url};
-use crate::gather::Gather;
 use crate::sockets;
 use crate::tls::Tls;
 
@@ -140,10 +139,10 @@ impl Upstream {
         }
     }
 
-    async fn dial(&self, url: &Url) -> Result<TokioIo<Gather<Box<dyn Connection>>>, Failure> {
+    async fn dial(&self, url: &Url) -> Result<TokioIo<Box<dyn Connection>>, Failure> {
         let socket = sockets::dial(url, None).await?;
         let socket = if url.tls { self.0.tls.connect(socket, url.host()).await? } else { socket };
-        Ok(TokioIo::new(Gather::new(socket)))
+        Ok(TokioIo::new(socket))
     }
 
     async fn connect(&self, url: &Url) -> Result<http2::SendRequest<Body>, Failure> {

@@ -2,8 +2,11 @@
 //! member's flags, and heeds only `--listen-client-urls`.
 
 mod answers;
+#[path = "../../../../src/gather.rs"]
+mod gather;
 
 use std::error::Error;
+use std::pin::pin;
 
 use hyper::body::Incoming;
 use hyper::{Request, Response};
@@ -34,7 +37,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| route(floor.clone(), request));
             let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
-            server.serve_connection(TokioIo::new(socket), service).await
+            let (socket, courier) = gather::gather(socket);
+            courier.attend(pin!(server.serve_connection(TokioIo::new(socket), service))).await
         });
     }
 }
