@@ -31,14 +31,14 @@ impl Backlog {
     }
 
     pub fn next_batch(&mut self) -> Option<Vec<CommittedEntry>> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let (mut count, mut bytes) = (0, 0);
         while self.sent_bytes < APPLY_WINDOW_BYTES
             && bytes < BATCH_BYTES
-            && let Some(entry) = self.queued.pop_front()
+            && let Some(entry) = self.queued.get(count)
         {
-            bytes += weight(&entry);
-            batch.push(entry);
+            (count, bytes) = (count + 1, bytes + weight(entry));
         }
+        let batch: Vec<_> = self.queued.drain(..count).collect();
         self.sent.push_back((batch.last()?.index, bytes));
         self.queued_bytes -= bytes;
         self.sent_bytes += bytes;

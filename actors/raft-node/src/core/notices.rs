@@ -1,6 +1,7 @@
-//! Appends that only tell a follower of a new commit index. While writes follow each other closely
-//! the next append will say the same, so the notice is held back for a moment. That spares each
-//! follower a wake-up and an answer for every write. Raft allows any message to be late or lost.
+//! News of the commit index, for a follower that is not waiting for it. While writes follow each
+//! other closely it is held back for a moment, and then rides on an append. The follower so applies
+//! several writes in one wake-up, and has no notices to answer. Raft allows any message to be late
+//! or lost, and takes a commit index only as a lower bound.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +14,8 @@ use super::Core;
 
 /// Writes that are closer than this are a stream, and a notice is held for this long.
 const HOLD: Duration = Duration::from_millis(3);
+/// Once it has been held for this long, the next append takes it along.
+const RIDE_AFTER: Duration = Duration::from_micros(1500);
 
 #[derive(Default)]
 pub struct Notices {
@@ -53,7 +56,7 @@ impl Core {
         }
     }
 
-    pub(super) fn send_raft(&mut self, message: Message) {
+    pub(super) fn send_raft(&mut self, mut message: Message) {
         let (raft, now) = (&self.raw.raft, self.notices.now);
         let peer = self.notices.peers.entry(MemberId(message.to)).or_default();
         let held = peer.held.take();
@@ -63,12 +66,17 @@ impl Core {
         }
         if !message.entries.is_empty() {
             peer.is_streaming = peer.fed_at.replace(now).is_some_and(|at| now - at < HOLD);
-        } else if peer.is_streaming
+        }
+        let can_wait = peer.is_streaming
             && peer.told >= peer.awaits.max(raft.pending_conf_index)
-            && raft.prs().get(message.to).is_some_and(|p| p.state == ProgressState::Replicate)
-        {
+            && raft.prs().get(message.to).is_some_and(|p| p.state == ProgressState::Replicate);
+        if can_wait && message.entries.is_empty() {
             peer.held = Some((message, held.map_or(now, |(_, since)| since)));
             return;
+        }
+        peer.held = held.filter(|(_, since)| can_wait && now - *since < RIDE_AFTER);
+        if peer.held.is_some() {
+            message.commit = peer.told.min(message.commit);
         }
         peer.told = message.commit;
         self.transmit(message);

@@ -38,7 +38,8 @@ struct Submission {
 
 pub struct Proposals {
     incarnation: u64,
-    by_sequence: BTreeMap<u64, Proposal>,
+    /// Boxed, since taking the first from a node of the map moves all the others.
+    by_sequence: BTreeMap<u64, Box<Proposal>>,
     unsubmitted: BTreeSet<u64>,
     next_sequence: u64,
     last_batch: u64,
@@ -82,7 +83,7 @@ impl Proposals {
             forwarding: Span::default(),
             span,
         };
-        self.by_sequence.insert(sequence, proposal);
+        self.by_sequence.insert(sequence, Box::new(proposal));
         self.unsubmitted.insert(sequence);
     }
 
@@ -164,7 +165,8 @@ impl Proposals {
 
     pub fn tick(&mut self, now: Time) {
         self.paused = false;
-        let over = |_: &u64, p: &mut Proposal| p.give_up.0 <= now || p.waiter.reply.is_abandoned();
+        let over =
+            |_: &u64, p: &mut Box<Proposal>| p.give_up.0 <= now || p.waiter.reply.is_abandoned();
         for (sequence, proposal) in self.by_sequence.extract_if(.., over) {
             self.unsubmitted.remove(&sequence);
             proposal.waiter.reply.send(Err(proposal.give_up.1));

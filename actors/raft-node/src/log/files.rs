@@ -6,8 +6,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 const EXTENSION: &str = ".log";
+/// Linux caches a long write as one piece, and walks all of it to sync any later change within it.
+const WRITE_BYTES_MAX: usize = 64 << 10;
 
 pub struct Geometry {
+    /// A segment is closed by the first frame that takes it past this size.
     pub segment_bytes: u64,
     /// Syncing within a file is about twice as fast as syncing its growth, so zeros are laid ahead.
     pub runway_bytes: usize,
@@ -109,7 +112,11 @@ impl LogFiles for DiskFiles {
     }
 
     fn write(&mut self, segment: u64, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file(segment)?.write_all_at(bytes, offset)
+        let (file, offsets) = (self.file(segment)?, (offset..).step_by(WRITE_BYTES_MAX));
+        bytes
+            .chunks(WRITE_BYTES_MAX)
+            .zip(offsets)
+            .try_for_each(|(part, at)| file.write_all_at(part, at))
     }
 
     fn truncate(&mut self, segment: u64, length: u64) -> io::Result<()> {

@@ -22,7 +22,6 @@ pub use files::{DiskFiles, Geometry, LogFiles};
 pub use recovery::RecoveredLog;
 pub use writer::{LogRequest, LogWrite, LogWriter, Persisted};
 
-/// A segment is closed by the first frame that takes it past this size.
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
     #[error("cannot use the log at {file}: {source}")]

@@ -301,3 +301,19 @@ fn news_of_a_commit_waits_only_in_a_stream_of_writes_that_the_follower_did_not_s
     rig.settle().unwrap();
     assert_eq!(rig.sites[follower].applied.len() - before, 4);
 }
+
+#[test]
+fn a_follower_applies_a_stream_of_writes_in_batches_and_at_once_for_a_read() {
+    let (mut rig, [leader, follower, _]) = Rig::elected();
+    let before = rig.sites[follower].applied.len();
+    let applied = [(); 6].map(|()| {
+        rig.now = rig.now + Duration::from_millis(1);
+        let _put = rig.propose(leader, "a");
+        rig.settle().unwrap();
+        rig.sites[follower].applied.len() - before
+    });
+    assert_eq!(applied, [1, 1, 1, 3, 3, 5]);
+    let _read = rig.read(follower);
+    rig.settle().unwrap();
+    assert_eq!(rig.sites[follower].applied.len() - before, 6);
+}
