@@ -37,8 +37,12 @@ impl Admission {
     ) -> Result<(SemaphorePermit<'_>, OwnedSemaphorePermit), Error> {
         let bytes = bytes + OVERHEAD_BYTES;
         let held = self.held.try_acquire_many(bytes as u32).map_err(|_| Error::TooManyRequests)?;
-        let turn = self.under_way.clone().acquire_many_owned(bytes.min(UNDER_WAY_BYTES_MAX) as u32);
-        match tokio::time::timeout(patience, turn).await {
+        let share = bytes.min(UNDER_WAY_BYTES_MAX) as u32;
+        if let Ok(under_way) = self.under_way.clone().try_acquire_many_owned(share) {
+            return Ok((held, under_way));
+        }
+        let turn = self.under_way.clone().acquire_many_owned(share);
+        match Box::pin(tokio::time::timeout(patience, turn)).await {
             Ok(Ok(under_way)) => Ok((held, under_way)),
             _ => Err(Error::TooManyRequests),
         }

@@ -7,9 +7,11 @@ use quorate_messages::access::Access;
 use quorate_messages::watch::{
     Delivery, STREAM_WINDOW_BYTES, StreamEvent, StreamId, StreamMessage,
 };
-use quorate_messages::{Caller, Envelope, Error, KeyRange, Span};
+use quorate_messages::{Caller, Envelope, Error, KeyRange, Revision, Span};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
-use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse, watch_server::Watch};
+use quorate_proto::etcdserverpb::{
+    ResponseHeader, WatchRequest, WatchResponse, watch_server::Watch,
+};
 use tokio::sync::mpsc;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -118,7 +120,10 @@ impl HubStream {
         }
         self.taken += ready.weight;
         self.watchers.set(ready.watchers_bytes);
-        ready.responses.iter_mut().for_each(|response| self.member.sign(&mut response.header));
+        let own = self.member.header(Revision(0)).unwrap_or_default();
+        for WatchResponse { header, .. } in &mut ready.responses {
+            *header = Some(ResponseHeader { revision: header.unwrap_or_default().revision, ..own });
+        }
         Ok(ready.responses)
     }
 }

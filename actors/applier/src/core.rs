@@ -13,6 +13,9 @@ use quorate_proto::quorate::{Cluster, Command, EntryHeader, command::Kind};
 
 use crate::{alarms, members};
 
+/// Room for this many is made at once. A long queue may be cut into short runs by auth entries.
+const RUN_STEPS_EXPECTED: usize = 256;
+
 pub enum Effect {
     Store(Run),
     /// Nothing more is applied until [`Core::auth_settled`].
@@ -77,7 +80,9 @@ impl Core {
     }
 
     fn advance(&mut self, mut effects: Vec<Effect>) -> Result<Vec<Effect>, Fault> {
-        let (mut steps, mut request) = (Vec::new(), None);
+        let ready =
+            if self.paused.is_none() { self.queue.len().min(RUN_STEPS_EXPECTED) } else { 0 };
+        let (mut steps, mut request) = (Vec::with_capacity(ready), None);
         while let Some(next) = self.queue.pop_front_if(|_| self.paused.is_none()) {
             match next {
                 Queued::Entry(entry) => match self.step(entry)? {

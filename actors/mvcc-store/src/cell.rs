@@ -4,29 +4,27 @@
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
-/// As many as fit in the room that the other form takes.
+/// As many as fit in the room that the other forms take.
 pub const INLINE_BYTES: usize = 23;
 
 #[derive(Clone)]
 pub enum Cell {
     Inline(u8, [u8; INLINE_BYTES]),
+    /// A longer key. Copies lie close together in memory, where slices of their rows would not.
+    Copied(Arc<[u8]>),
     Shared(Bytes),
 }
 
 impl Cell {
-    /// `share` is asked only if the bytes are too long to hold in place.
-    pub fn new(bytes: &[u8], share: impl FnOnce() -> Bytes) -> Self {
+    pub fn copy(bytes: &[u8]) -> Self {
         let mut inline = [0; INLINE_BYTES];
-        let Some(place) = inline.get_mut(..bytes.len()) else { return Self::Shared(share()) };
+        let Some(place) = inline.get_mut(..bytes.len()) else { return Self::Copied(bytes.into()) };
         place.copy_from_slice(bytes);
         Self::Inline(bytes.len() as u8, inline)
-    }
-
-    pub fn copy(bytes: &[u8]) -> Self {
-        Self::new(bytes, || Bytes::copy_from_slice(bytes))
     }
 }
 
@@ -42,6 +40,7 @@ impl Deref for Cell {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Inline(length, bytes) => &bytes[..usize::from(*length)],
+            Self::Copied(bytes) => bytes,
             Self::Shared(bytes) => bytes,
         }
     }

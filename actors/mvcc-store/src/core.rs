@@ -233,7 +233,9 @@ impl Core {
         steps: Vec<Step>,
         effects: &mut Effects,
     ) -> Result<(), Fault> {
-        let (mut changes, mut watch) = (Vec::new(), Stopwatch::start());
+        let (mut changes, mut watch) = (Vec::with_capacity(steps.len()), Stopwatch::start());
+        effects.applied.reserve(steps.len());
+        effects.answers.reserve(steps.iter().filter(|step| step.waiter.is_some()).count());
         let mut steps = steps.into_iter();
         // A small entry can write a great deal, by `ignore_value`, so a run may have to be cut.
         while has_room(store)

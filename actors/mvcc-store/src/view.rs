@@ -90,7 +90,7 @@ impl<'a> Value<'a> {
     fn of(cell: &'a Cell) -> Self {
         match cell {
             Cell::Shared(bytes) => Self::Shared(bytes),
-            inline => Self::Mapped(inline),
+            own => Self::Mapped(own),
         }
     }
 

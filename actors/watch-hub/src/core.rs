@@ -129,10 +129,14 @@ impl Core {
             return;
         }
         for change in changes {
+            // A range's watchers come stream by stream.
+            let mut last = None;
             self.index.each_at(change.current.key(), |(id, watch)| {
                 if let Some(stream) = self.streams.get_mut(&id) {
                     stream.offer(watch, change);
-                    self.touched.insert(id);
+                    if last.replace(id) != Some(id) {
+                        self.touched.insert(id);
+                    }
                 }
             });
         }

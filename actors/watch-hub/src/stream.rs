@@ -154,6 +154,8 @@ impl Stream {
         let Some(watcher) = self.watchers.get_mut(&id) else { return };
         if watcher.events.is_empty() {
             self.with_events.push(id);
+            // Most responses have one event, and a first push would make room for four.
+            watcher.events.reserve_exact(1);
         }
         let event = watcher.event(change);
         let bytes = event.encoded_len();
@@ -164,6 +166,7 @@ impl Stream {
 
     /// Turns the events added so far into responses.
     pub fn seal_events(&mut self, revision: Revision, fragment_bytes: usize) {
+        self.ready.responses.reserve(self.with_events.len());
         for id in std::mem::take(&mut self.with_events) {
             let Some(watcher) = self.watchers.get_mut(&id) else { continue };
             let (events, limit) =

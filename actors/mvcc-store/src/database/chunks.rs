@@ -38,6 +38,12 @@ fn step<'k>(node: &[u8], key: &'k [u8]) -> (Vec<u8>, Option<&'k [u8]>) {
 }
 
 pub fn get<'t>(table: RawTable, txn: &'t RoTxn, mut key: &[u8]) -> Result<Option<&'t [u8]>> {
+    // Nearly every key is short, and building its row here spares an allocation.
+    let mut short = [ROOT[0]; 128];
+    if let Some(row) = short.get_mut(..ROOT.len() + key.len()) {
+        row[ROOT.len()..].copy_from_slice(key);
+        return table.get(txn, row);
+    }
     let mut node = ROOT;
     loop {
         let (row, rest) = step(node, key);

@@ -6,6 +6,7 @@ mod gaps;
 mod hash;
 mod history;
 mod leases;
+mod neighbours;
 mod range;
 mod versions;
 

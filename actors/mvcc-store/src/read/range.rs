@@ -10,6 +10,7 @@ use quorate_proto::etcdserverpb::{RangeRequest, RangeResponse, ResponseHeader};
 use quorate_proto::{KeyValue, KeyValueFields};
 
 use super::Version;
+use super::neighbours::Neighbours;
 use crate::records::Position;
 use crate::{Failure, Snapshot};
 
@@ -86,13 +87,14 @@ impl Snapshot {
         let sifts = order.is_some() && limit < usize::MAX;
 
         let (mut count, mut matches, mut found, mut paid) = (0, 0, Vec::new(), true);
+        let mut versions = Neighbours::new(self);
         self.each_key_before(
             &KeyRange::new(&request.key, &request.range_end),
             end,
             |_, position| {
                 count += 1;
                 if matches < wanted {
-                    let version = self.version(position)?;
+                    let version = versions.version(position)?;
                     if !request.has_filters() || passes_filters(request, &version) {
                         matches += 1;
                         paid =
@@ -132,12 +134,13 @@ impl Snapshot {
         let at = self.readable(request.revision)?;
         let (mut chunk, mut bytes) = (RangeChunk { kvs: Vec::new(), next: None }, 0);
         let range = KeyRange::new(&request.key, &request.range_end);
+        let mut versions = Neighbours::new(self);
         self.each_key(&range, at, |key, position| -> Result<_, Fault> {
             if chunk.kvs.len() == max_keys || bytes >= max_bytes {
                 chunk.next = Some(Bytes::copy_from_slice(key));
                 return Ok(ControlFlow::Break(()));
             }
-            let kv = present(request, &self.version(position)?);
+            let kv = present(request, &versions.version(position)?);
             bytes += kv.encoded().len();
             chunk.kvs.push(kv);
             Ok(ControlFlow::Continue(()))

@@ -73,3 +73,21 @@ fn small_entries_that_write_much_wait_for_the_flush() {
     rig.advance();
     assert_eq!(rig.advance().answers.len(), 4);
 }
+
+#[test]
+fn a_range_finds_each_keys_own_version_whether_or_not_they_are_neighbours() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    let revisions: [&[&str]; 7] =
+        [&["a"], &["b", "c"], &["d", "z"], &["e"], &["f", "x", "g"], &["h"], &["i", "y"]];
+    for (n, keys) in revisions.into_iter().enumerate() {
+        let success = keys.iter().map(|key| put(key)).collect();
+        rig.apply(Action::Txn(pb::TxnRequest { success, ..Default::default() })).unwrap();
+        if n == 1 {
+            rig.flush_all();
+        }
+    }
+    let found =
+        everything(&rig.store(), 0).into_iter().map(|kv| format!("{kv:?}").replace('"', ""));
+    assert_eq!(Vec::from_iter(found).join(" "), "a@2 b@3 c@3 d@4 e@5 f@6 g@6 h@7 i@8 x@6 y@8 z@4");
+}

@@ -55,11 +55,7 @@ impl Snapshot {
         let view = self.view_mut();
         let encoded_position = Cell::copy(&position.encode());
         view.active.set(Table::History, encoded_position.clone(), Some(row.into()));
-        view.active.set(
-            Table::Index,
-            Cell::new(fields.key, || current.key()),
-            Some(encoded_position),
-        );
+        view.active.set(Table::Index, Cell::copy(fields.key), Some(encoded_position));
 
         let old_lease = predecessor.value.as_ref().map_or(0, |old| old.fields().lease);
         if old_lease != fields.lease {
