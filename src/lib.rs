@@ -30,6 +30,7 @@ mod proxy;
 mod sockets;
 mod srv;
 mod telemetry;
+mod thread;
 mod tls;
 
 #[doc(hidden)]

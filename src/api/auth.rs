@@ -11,9 +11,7 @@ use quorate_proto::quorate::{AuthChange, auth_change::Kind, command};
 use tonic::{Request, Response, Status};
 
 use super::Member;
-use super::grpc::open;
-
-type Answer<T> = Result<Response<T>, Status>;
+use super::grpc::{Answer, open};
 
 pub struct AuthService(pub Arc<Member>);
 

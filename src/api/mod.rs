@@ -41,7 +41,7 @@ use tower::ServiceExt;
 
 pub use callers::Gatekeepers;
 pub use debug::profile_routes;
-pub use grpc::{Relay, Service, named, reflection};
+pub use grpc::{Answer, Relay, Service, named, reflection};
 pub use leader::LeaderDesk;
 pub use ledger::{Charge, Ledger};
 pub use member::{Links, Member, Phase};

@@ -17,7 +17,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use output::Format;
 
@@ -94,12 +94,19 @@ enum SnapshotCommand {
     Status { file: PathBuf },
 }
 
+impl Arguments {
+    fn given() -> Self {
+        let root = Self::command();
+        let words = commands_first(&root, std::env::args_os().collect());
+        Self::from_arg_matches(&root.get_matches_from(words)).unwrap_or_else(|error| error.exit())
+    }
+}
+
 pub fn run() -> ExitCode {
     if !names_a_command() {
         return serve::run();
     }
-    let Arguments { write_out, timeout, command } =
-        Arguments::parse_from(commands_first(std::env::args_os().collect()));
+    let Arguments { write_out, timeout, command } = Arguments::given();
     if timeout.is_some() {
         eprintln!("Warning: --timeout has no effect: a file that is in use is refused at once");
     }
@@ -142,9 +149,8 @@ fn names_a_command() -> bool {
 
 /// etcdutl takes a command's flags before the command too, and clap only after it. As there, a flag
 /// that comes first has a value, after `=` or as the next word.
-fn commands_first(mut words: Vec<OsString>) -> Vec<OsString> {
-    let root = Arguments::command();
-    let (mut command, mut placed, mut next) = (&root, 1, 1);
+fn commands_first(mut command: &clap::Command, mut words: Vec<OsString>) -> Vec<OsString> {
+    let (mut placed, mut next) = (1, 1);
     while let Some(word) = words.get(next).map(|word| word.to_string_lossy()) {
         if word.starts_with('-') {
             let is_bare = !word.contains('=') && (word.starts_with("--") || word.len() == 2);
@@ -161,6 +167,8 @@ fn commands_first(mut words: Vec<OsString>) -> Vec<OsString> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn flags_may_come_before_their_command() {
         for (given, meant) in [
@@ -170,7 +178,8 @@ mod tests {
             ("u snapshot status restore -w table", "u snapshot status restore -w table"),
             ("u --help", "u --help"),
         ] {
-            let words = super::commands_first(given.split(' ').map(Into::into).collect());
+            let words =
+                commands_first(&Arguments::command(), given.split(' ').map(Into::into).collect());
             assert_eq!(words, meant.split(' ').collect::<Vec<_>>());
         }
     }

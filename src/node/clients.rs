@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use quorate_messages::Halt;
 
-use super::threads::{Thread, Threads};
+use super::threads::Threads;
 use crate::api::{Api, Member, Phase, Port};
 use crate::port::Server;
 use crate::sockets::Listener;
+use crate::thread::Thread;
 use crate::tls::Tls;
 
 pub fn listen(

@@ -6,7 +6,7 @@ mod data_dir;
 mod identity;
 pub mod offline;
 mod peers;
-pub mod threads;
+mod threads;
 mod wiring;
 
 use std::sync::Arc;
@@ -184,7 +184,7 @@ impl Node {
 
 fn gatekeepers(settings: &Settings) -> Result<Gatekeepers, Fault> {
     Ok(Gatekeepers {
-        passwords: Passwords::start(settings.bcrypt_cost, threads::cores().div_ceil(2))?,
+        passwords: Passwords::start(settings.bcrypt_cost, crate::thread::cores().div_ceil(2))?,
         tokens: Arc::new(Tokens::new(Duration::from_secs(settings.auth_token_ttl))),
         jwt: match &settings.auth_token {
             TokenKind::Simple => None,

@@ -14,9 +14,10 @@ use quorate_watch_hub::{self as hub, WatchHub};
 use tokio::sync::watch;
 
 use super::bootstrap::Storage;
-use super::threads::{self, Threads, mailbox};
+use super::threads::Threads;
 use crate::api::{self, Gatekeepers, LeaderDesk, Member};
 use crate::config::Settings;
+use crate::thread::{cores, mailbox};
 
 pub struct Actors {
     pub member: Arc<Member>,
@@ -151,7 +152,7 @@ pub fn start(
         metrics,
         halt: halt.clone(),
     };
-    let member = Arc::new(Member::new(identity, settings, links, threads::cores()));
+    let member = Arc::new(Member::new(identity, settings, links, cores()));
     let actor = LeaderDesk::new(member.clone(), halt);
     threads.api[0].run(desk_box, || actor);
 

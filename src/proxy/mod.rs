@@ -28,11 +28,11 @@ use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 use tower::ServiceExt;
 
-use crate::api::{self, Relay};
+use crate::api::{self, Answer, Relay};
 use crate::config::{ClientSettings, Settings, Url};
-use crate::node::threads::{self, Thread};
 use crate::port::Server;
 use crate::sockets::Listener;
+use crate::thread::{self, Thread};
 use crate::tls::Tls;
 use cache::Cache;
 use namespace::Namespace;
@@ -44,8 +44,6 @@ pub use gateway::Gateway;
 
 /// How long calls in flight get to finish once the proxy is stopping.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
-
-type Answer<T> = Result<tonic::Response<T>, tonic::Status>;
 
 pub struct Options {
     /// Never empty.
@@ -104,7 +102,7 @@ pub async fn serve(
         (false, bind(&settings.listen_metrics_urls)?),
     ];
     let (threads, tasks) =
-        (threads::for_connections(threads::cores().div_ceil(2))?, TaskTracker::new());
+        (thread::for_connections(thread::cores().div_ceil(2))?, TaskTracker::new());
     let (tls, handles) =
         (Tls::for_clients(settings, &metrics)?, threads.iter().map(Thread::handle).collect());
     let server = Server::new(settings, &metrics, tls, handles, tasks.clone());

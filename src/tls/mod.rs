@@ -152,7 +152,7 @@ impl Tls {
         Ok(Arc::new(tls))
     }
 
-    fn configs(&self, parts: &Parts) -> Result<Configs, rustls::Error> {
+    fn configs(&self, parts: &Parts) -> Result<Configs, Box<dyn std::error::Error>> {
         for (file, expires) in parts.expiries() {
             self.expiry.with_label_values(&[file.display().to_string()]).set(expires);
         }
@@ -165,10 +165,10 @@ impl Tls {
             .filter(|_| self.settings.nameless)
             .and_then(|pair| pair.cert.first().cloned());
         if let Some(name) = leaf.and_then(|leaf| certificate::Names::of(&leaf).ok()?.common_name) {
-            return Err(rustls::Error::General(format!(
+            return Err(format!(
                 "the certificate has the common name {name:?}, which every client of the proxy would \
                  be taken for; use one without"
-            )));
+            ).into());
         }
 
         let mut configs = Configs::default();

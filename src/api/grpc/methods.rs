@@ -1,14 +1,14 @@
 //! What the door knows of each method, from its descriptor.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use http::HeaderMap;
+use fnv::FnvHashMap;
+use http::{HeaderMap, Request};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec};
 use prost_reflect::{DescriptorPool, MethodDescriptor};
 use quorate_messages::Metrics;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use super::policy::Need;
 use super::services::{DESCRIPTORS, Service};
@@ -59,79 +59,104 @@ struct Shared {
 }
 
 /// By path. Only these methods are counted, so a client cannot invent label values.
-pub fn table(
-    services: Vec<(&str, Service)>,
-    metrics: &Metrics,
-    detail: MetricsDetail,
-) -> HashMap<String, Arc<Method>> {
-    let labels = ["grpc_service", "grpc_method", "grpc_type", "grpc_code"];
-    let started = metrics.counters("grpc_server_started_total", "Calls begun.", &labels[..3]);
-    let received =
-        metrics.counters("grpc_server_msg_received_total", "Messages received.", &labels[..3]);
-    let sent = metrics.counters("grpc_server_msg_sent_total", "Messages sent.", &labels[..3]);
-    let received_bytes = metrics.counter(
-        "etcd_network_client_grpc_received_bytes_total",
-        "Bytes of messages from clients.",
-    );
-    let sent_bytes = metrics
-        .counter("etcd_network_client_grpc_sent_bytes_total", "Bytes of messages to clients.");
-    let seconds = (detail == MetricsDetail::Extensive).then(|| {
-        let options = HistogramOpts::new("grpc_server_handling_seconds", "How long calls took.");
-        metrics.register(HistogramVec::new(options, &labels[..3]))
-    });
-    let shared = Arc::new(Shared {
-        handled: metrics.counters("grpc_server_handled_total", "Calls ended, by code.", &labels),
-        by_version: metrics.counters(
-            "etcd_server_client_requests_total",
-            "Calls, by the client's version.",
-            &["type", "client_api_version"],
-        ),
-        stream_failures: metrics.counters(
-            "etcd_network_server_stream_failures_total",
-            "Streams that ended in an error.",
-            &["Type", "API"],
-        ),
-    });
-    let mut pool = DescriptorPool::new();
-    for set in DESCRIPTORS {
-        pool.decode_file_descriptor_set(set).expect("the descriptors are valid");
+pub struct Methods(FnvHashMap<String, Arc<Method>>);
+
+impl Methods {
+    pub fn new(services: Vec<(&str, Service)>, metrics: &Metrics, detail: MetricsDetail) -> Self {
+        let labels = ["grpc_service", "grpc_method", "grpc_type", "grpc_code"];
+        let started = metrics.counters("grpc_server_started_total", "Calls begun.", &labels[..3]);
+        let received =
+            metrics.counters("grpc_server_msg_received_total", "Messages received.", &labels[..3]);
+        let sent = metrics.counters("grpc_server_msg_sent_total", "Messages sent.", &labels[..3]);
+        let received_bytes = metrics.counter(
+            "etcd_network_client_grpc_received_bytes_total",
+            "Bytes of messages from clients.",
+        );
+        let sent_bytes = metrics
+            .counter("etcd_network_client_grpc_sent_bytes_total", "Bytes of messages to clients.");
+        let seconds = (detail == MetricsDetail::Extensive).then(|| {
+            let options =
+                HistogramOpts::new("grpc_server_handling_seconds", "How long calls took.");
+            metrics.register(HistogramVec::new(options, &labels[..3]))
+        });
+        let shared = Arc::new(Shared {
+            handled: metrics.counters(
+                "grpc_server_handled_total",
+                "Calls ended, by code.",
+                &labels,
+            ),
+            by_version: metrics.counters(
+                "etcd_server_client_requests_total",
+                "Calls, by the client's version.",
+                &["type", "client_api_version"],
+            ),
+            stream_failures: metrics.counters(
+                "etcd_network_server_stream_failures_total",
+                "Streams that ended in an error.",
+                &["Type", "API"],
+            ),
+        });
+        let mut pool = DescriptorPool::new();
+        for set in DESCRIPTORS {
+            pool.decode_file_descriptor_set(set).expect("the descriptors are valid");
+        }
+
+        let mut table = FnvHashMap::default();
+        for (name, service) in services {
+            for descriptor in pool.get_service_by_name(name).expect("it has a descriptor").methods()
+            {
+                let path = format!("/{name}/{}", descriptor.name());
+                let values = [name, descriptor.name(), kind(&descriptor), code_name(Code::Ok)];
+                let flow = |messages: &IntCounterVec, bytes: &IntCounter| Flow {
+                    messages: messages.with_label_values(&values[..3]),
+                    bytes: bytes.clone(),
+                };
+                let method = Method {
+                    path: path.as_str().into(),
+                    service: service.clone(),
+                    need: Need::of(name, descriptor.name()),
+                    needs_cluster: !SERVED_WHILE_JOINING
+                        .iter()
+                        .any(|start| path.starts_with(start)),
+                    needs_voter: !path.starts_with("/grpc.")
+                        && !SERVED_BY_LEARNERS.contains(&&*path),
+                    is_open_ended: descriptor.is_server_streaming()
+                        && !FINITE_STREAMS.contains(&&*path),
+                    queues: QUEUEING.contains(&&*path),
+                    started: started.with_label_values(&values[..3]),
+                    by_version: Default::default(),
+                    received: flow(&received, &received_bytes),
+                    sent: flow(&sent, &sent_bytes),
+                    succeeded: shared.handled.with_label_values(&values),
+                    seconds: seconds
+                        .as_ref()
+                        .map(|seconds| seconds.with_label_values(&values[..3])),
+                    shared: shared.clone(),
+                    descriptor,
+                };
+                table.insert(path, Arc::new(method));
+            }
+        }
+        Self(table)
     }
 
-    let mut table = HashMap::new();
-    for (name, service) in services {
-        for descriptor in pool.get_service_by_name(name).expect("it has a descriptor").methods() {
-            let path = format!("/{name}/{}", descriptor.name());
-            let values = [name, descriptor.name(), kind(&descriptor), code_name(Code::Ok)];
-            let flow = |messages: &IntCounterVec, bytes: &IntCounter| Flow {
-                messages: messages.with_label_values(&values[..3]),
-                bytes: bytes.clone(),
-            };
-            let method = Method {
-                path: path.as_str().into(),
-                service: service.clone(),
-                need: Need::of(name, descriptor.name()),
-                needs_cluster: !SERVED_WHILE_JOINING.iter().any(|start| path.starts_with(start)),
-                needs_voter: !path.starts_with("/grpc.") && !SERVED_BY_LEARNERS.contains(&&*path),
-                is_open_ended: descriptor.is_server_streaming()
-                    && !FINITE_STREAMS.contains(&&*path),
-                queues: QUEUEING.contains(&&*path),
-                started: started.with_label_values(&values[..3]),
-                by_version: Default::default(),
-                received: flow(&received, &received_bytes),
-                sent: flow(&sent, &sent_bytes),
-                succeeded: shared.handled.with_label_values(&values),
-                seconds: seconds.as_ref().map(|seconds| seconds.with_label_values(&values[..3])),
-                shared: shared.clone(),
-                descriptor,
-            };
-            table.insert(path, Arc::new(method));
-        }
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Method>> {
+        self.0.values()
     }
-    table
+
+    /// Finds a call's method, and counts the call as begun.
+    pub fn begin<B>(&self, request: &Request<B>) -> Result<&Arc<Method>, Status> {
+        let path = request.uri().path();
+        let unknown = || Status::unimplemented(format!("unknown method {path}"));
+        self.0
+            .get(path)
+            .ok_or_else(unknown)
+            .inspect(|method| method.count_started(request.headers()))
+    }
 }
 
 impl Method {
-    pub fn count_started(&self, headers: &HeaderMap) {
+    fn count_started(&self, headers: &HeaderMap) {
         self.started.inc();
         // Only versions that exist, so that a client cannot invent label values.
         let version = headers.get("client-api-version").and_then(|value| value.to_str().ok());

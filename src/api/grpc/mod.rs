@@ -7,7 +7,6 @@ mod relay;
 mod services;
 mod tally;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,14 +21,16 @@ use super::callers::Credentials;
 use super::{Member, Phase};
 use crate::telemetry::Parent;
 use call::Call;
-use methods::Method;
+use methods::{Method, Methods};
 
 pub use relay::Relay;
 pub use services::{Service, named, reflection};
 
+pub type Answer<T> = Result<tonic::Response<T>, Status>;
+
 pub struct Grpc {
     member: Arc<Member>,
-    methods: HashMap<String, Arc<Method>>,
+    methods: Methods,
 }
 
 /// A request's envelope and message.
@@ -69,25 +70,24 @@ impl Origin {
 impl Grpc {
     pub fn new(member: &Arc<Member>) -> Self {
         let methods =
-            methods::table(services::all(member), &member.links.metrics, member.settings.metrics);
+            Methods::new(services::all(member), &member.links.metrics, member.settings.metrics);
         Self { member: member.clone(), methods }
     }
 
     /// Each method's path and descriptor.
     pub fn methods(&self) -> impl Iterator<Item = (&str, &prost_reflect::MethodDescriptor)> {
-        self.methods.iter().map(|(path, method)| (path.as_str(), &method.descriptor))
+        self.methods.iter().map(|method| (&*method.path, &method.descriptor))
     }
 
     pub async fn call(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
-        let path = request.uri().path();
-        let Some(method) = self.methods.get(path) else {
-            return Status::unimplemented(format!("unknown method {path}")).into_http();
+        let method = match self.methods.begin(&request) {
+            Ok(method) => method,
+            Err(unknown) => return unknown.into_http(),
         };
         let (parent, timeline) =
             (self.member.sampling.parent(request.headers()), Timeline::start());
-        let span = self.member.sampling.begin(parent, &path[1..]);
+        let span = self.member.sampling.begin(parent, &method.path[1..]);
         let trace = span.context();
-        method.count_started(request.headers());
         let call = Call::begin(method.clone(), span, timeline.clone(), self.member.recent.clone());
         let (now, own_timeout) =
             (self.member.links.clock.now(), self.member.settings.request_timeout());

@@ -1,24 +1,22 @@
 //! The door of a proxy. It counts and logs calls as a member's does, and leaves all judgement of
 //! the caller to the member behind it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use http::{Request, Response};
 use quorate_messages::{Error, Metrics, Span, Stage, Timeline};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 use tonic::body::Body;
 
 use super::call::Call;
-use super::methods::{self, Method};
+use super::methods::Methods;
 use super::{Service, tally};
 use crate::api::recent::RecentCalls;
 use crate::config::Settings;
 
 pub struct Relay {
-    methods: HashMap<String, Arc<Method>>,
+    methods: Methods,
     recent: Arc<RecentCalls>,
     stopping: CancellationToken,
 }
@@ -30,16 +28,15 @@ impl Relay {
         metrics: &Metrics,
         stopping: CancellationToken,
     ) -> Self {
-        let methods = methods::table(services, metrics, settings.metrics);
+        let methods = Methods::new(services, metrics, settings.metrics);
         Self { methods, recent: Arc::new(RecentCalls::new(settings)), stopping }
     }
 
     pub async fn call(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
-        let path = request.uri().path();
-        let Some(method) = self.methods.get(path) else {
-            return Status::unimplemented(format!("unknown method {path}")).into_http();
+        let method = match self.methods.begin(&request) {
+            Ok(method) => method,
+            Err(unknown) => return unknown.into_http(),
         };
-        method.count_started(request.headers());
         let (timeline, charge) = (Timeline::start(), tally::charge(&request));
         timeline.enter(Stage::Leader);
         let call = Call::begin(method.clone(), Span::default(), timeline, self.recent.clone());

@@ -26,7 +26,7 @@ func printTable(out io.Writer, results []result, rounds int) {
 			label = ""
 		}
 	}
-	fmt.Fprintf(out, "\nA ratio above 1 favours Quorate. Median of %d round(s), ± half of their range; fsync on; CPU and memory are summed over the members unless one is named.\n", rounds)
+	fmt.Fprintf(out, "\nA ratio above 1 favours Quorate. A figure with ± is the median of %d rounds and half of their range; fsync on; CPU and memory are summed over the members unless one is named.\n", rounds)
 }
 
 func cell(rounds []measurement, index int) string {

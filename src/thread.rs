@@ -1,0 +1,95 @@
+//! A thread that is a single-threaded runtime, for actors or for connections.
+
+use std::num::NonZero;
+use std::thread::JoinHandle;
+
+use actix::prelude::*;
+use quorate_messages::{Address, Fault, Meters};
+
+pub fn for_connections(count: usize) -> Result<Vec<Thread>, Fault> {
+    (0..count).map(|n| Thread::start(&format!("api-{n}"), Sockets::Some)).collect()
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// A thread without sockets sleeps on a futex, which is cheaper to wake than a poller.
+pub enum Sockets {
+    Some,
+    None,
+}
+
+/// Stops, and drops its actors, when it is dropped.
+pub struct Thread {
+    system: System,
+    handle: Option<JoinHandle<()>>,
+}
+
+impl Thread {
+    pub fn start(name: &str, sockets: Sockets) -> Result<Self, Fault> {
+        let failed =
+            |cause: &dyn std::fmt::Display| Fault::new(format!("no {name} thread: {cause}"));
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        if let Sockets::Some = sockets {
+            runtime.enable_io();
+        }
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let handle = std::thread::Builder::new().name(name.to_owned()).spawn(move || {
+            let Ok(runtime) = runtime.enable_time().build() else { return };
+            let runner = actix_rt::System::with_tokio_rt(move || runtime);
+            if sender.send(System::current()).is_ok() {
+                // It fails only for an exit code, and none is ever given.
+                let _ = runner.run();
+            }
+        });
+        let handle = Some(handle.map_err(|error| failed(&error))?);
+        Ok(Self { system: receiver.recv().map_err(|error| failed(&error))?, handle })
+    }
+
+    pub fn handle(&self) -> ArbiterHandle {
+        self.system.arbiter().clone()
+    }
+
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.system.arbiter().spawn(task);
+    }
+
+    /// Runs a task here, and blocks the calling thread until it ends.
+    pub fn finish<T: Send + 'static>(
+        &self,
+        task: impl Future<Output = Result<T, Fault>> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        self.spawn(async move { drop(sender.send(task.await)) });
+        receiver.recv().map_err(|_| Fault::new("a task ended unexpectedly"))?
+    }
+
+    /// Builds an actor on this thread, and runs it there.
+    pub fn run<A: Actor<Context = Context<A>>>(
+        &self,
+        mailbox: Mailbox<A>,
+        build: impl FnOnce() -> A + Send + 'static,
+    ) {
+        self.system
+            .arbiter()
+            .spawn_fn(move || drop(Context::with_receiver(mailbox.0).run(build())));
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.system.stop();
+        // A panic has already been reported, through the lifeline of the actor that it struck.
+        let _ = self.handle.take().map(JoinHandle::join);
+    }
+}
+
+pub struct Mailbox<A: Actor>(actix::dev::channel::AddressReceiver<A>);
+
+/// An address before its actor exists, since the actors' references form cycles. Mailboxes have no
+/// capacity: what bounds each is a permit or a window that travels with the messages.
+pub fn mailbox<A: Actor>(meters: &Meters, span: &'static str) -> (Address<A>, Mailbox<A>) {
+    let (sender, receiver) = actix::dev::channel::channel(0);
+    (meters.address(Addr::new(sender), span), Mailbox(receiver))
+}
