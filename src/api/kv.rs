@@ -124,6 +124,7 @@ impl Member {
         let check = |access: &Access, caller: &Caller| access.read(caller, &keys);
         self.prepare_read(envelope, request.serializable, check).await?;
         let began = Stopwatch::start();
+        let may_go_on = request.revision > 0;
         let response = if request.range_end.is_empty() {
             self.read(envelope, |store| Ok((store.range(&request)?, None)))
         } else {
@@ -136,6 +137,9 @@ impl Member {
         let (mut response, loan) = response?;
         // What was read may have been written after the permission was taken away.
         self.permitted(envelope, check)?;
+        if may_go_on && response.more {
+            self.read_meanwhile(Snapshot::read_ahead);
+        }
         self.sign(&mut response.header);
         Ok((response, loan))
     }

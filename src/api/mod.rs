@@ -22,6 +22,7 @@ mod origins;
 mod outbox;
 mod probes;
 mod range_stream;
+mod reads;
 mod recent;
 mod retention;
 mod scrape;

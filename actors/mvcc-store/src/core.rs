@@ -24,8 +24,9 @@ use crate::view::View;
 use crate::write::Writer;
 use crate::{Failure, FlushJob, HashJob, KvHash, Reader, Snapshot};
 
-/// An overlay of this size is flushed without waiting for the timer.
-const FLUSH_BYTES: usize = 16 << 20;
+/// An overlay of this size is flushed without waiting for the timer. A larger one would rewrite less
+/// of the index, but its sync holds up the log's for longer, and a restart replays more.
+const FLUSH_BYTES: usize = 2 << 20;
 /// At this size, with the last flush still under way, applying waits for it.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
 /// As many as etcd remembers.

@@ -68,7 +68,13 @@ impl Snapshot {
         let mut verdict = None;
         let range = KeyRange::new(&compare.key, &compare.range_end);
         self.each_key(&range, self.revision(), |_, position| {
-            let holds = holds_for(compare, &self.version(position)?.fields());
+            // The index knows what Kubernetes compares.
+            let fields = if compare.target == CompareTarget::Mod as i32 {
+                KeyValueFields { mod_revision: position.revision.0, ..Default::default() }
+            } else {
+                self.version(position)?.fields()
+            };
+            let holds = holds_for(compare, &fields);
             verdict = Some(holds);
             Ok(if holds { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;

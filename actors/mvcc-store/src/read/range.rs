@@ -56,10 +56,21 @@ impl Snapshot {
     ) -> Result<RangeResponse, Failure> {
         let (at, bookmarks) = (self.readable(request.revision)?, &self.view.bookmarks);
         let is_page = request.limit > 0 && Order::of(request).is_none() && !request.has_filters();
-        let count = is_page.then(|| bookmarks.take(request, at)).flatten();
-        let response = self.range_before(request, Position::end_of(at), count, pay)?;
+        let mark = is_page.then(|| bookmarks.take(request, at)).flatten();
+        let (count, mut bytes) = (mark.as_ref().map(|mark| mark.count), 0);
+        let mut pay = |more| {
+            bytes += more;
+            pay(more)
+        };
+        let response = match mark.and_then(|mark| mark.page_for(request)) {
+            Some((page, weight)) => {
+                pay(weight);
+                RangeResponse { header: self.header(), ..page }
+            }
+            None => self.range_before(request, Position::end_of(at), count, &mut pay)?,
+        };
         if is_page {
-            bookmarks.leave(request, at, &response);
+            bookmarks.leave(request, at, &response, count.map(|_| bytes));
         }
         Ok(response)
     }

@@ -342,3 +342,42 @@ fn each_page_counts_what_remains_at_its_own_revision() {
     assert_eq!(page(&rig, "a", "z", 6, 3), (5, 2, true));
     assert_eq!(page(&rig, "c\0", "z", 6, 0), (2, 2, false));
 }
+
+#[test]
+fn a_page_that_was_read_ahead_is_the_one_that_would_have_been_read() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut rig = Rig::open(dir.path());
+    ["a", "b", "c", "d", "e", "f", "g"].into_iter().for_each(|key| rig.put(key, "old", 0));
+    let from = |key: &'static str| {
+        let (key, range_end) = (key.into(), "z".into());
+        pb::RangeRequest { key, range_end, revision: 8, limit: 2, ..Default::default() }
+    };
+    let third = from("d\0");
+    let after_two_pages = |rig: &mut Rig, request: &pb::RangeRequest, compacts: bool| {
+        ["a", "b\0"].into_iter().for_each(|key| drop(rig.store().range(&from(key)).unwrap()));
+        rig.store().read_ahead();
+        rig.put("e", "new", 0);
+        if compacts {
+            rig.apply(Action::Compact(Revision(9))).unwrap();
+        }
+        let mut payments = 0;
+        let page = rig.store().range_paying(request, &mut |_| {
+            payments += 1;
+            true
+        });
+        (page.ok(), payments)
+    };
+    for (request, is_ahead) in [
+        (third.clone(), true),
+        (pb::RangeRequest { limit: 3, ..third.clone() }, false),
+        (pb::RangeRequest { keys_only: true, ..third.clone() }, false),
+        (pb::RangeRequest { min_mod_revision: 7, ..third.clone() }, false),
+        (pb::RangeRequest { revision: 0, ..third.clone() }, false),
+    ] {
+        let (page, payments) = after_two_pages(&mut rig, &request, false);
+        let end = crate::records::Position::end_of(rig.store().readable(request.revision).unwrap());
+        assert_eq!(page, rig.store().range_before(&request, end, None, &mut |_| true).ok());
+        assert_eq!(payments == 1, is_ahead, "{request:?}");
+    }
+    assert_eq!(after_two_pages(&mut rig, &third, true), (None, 0));
+}

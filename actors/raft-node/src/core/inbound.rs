@@ -81,6 +81,7 @@ impl Core {
             }
             // The leader sends them again once this member has caught up with itself.
             MessageType::MsgAppend if !message.entries.is_empty() && self.is_backlogged() => {}
+            MessageType::MsgReadIndex if self.is_quorum_with(from) => self.answer_read(message),
             MessageType::MsgTimeoutNow if !self.may_take_over() => {}
             MessageType::MsgTimeoutNow
             | MessageType::MsgRequestPreVoteResponse

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use quorate_messages::consensus::{Confirmed, ReadBarrier};
 use quorate_messages::{Error, LogIndex, MemberId, Span, Stage, Term, Time};
 use raft::ReadState;
+use raft::eraftpb::{Message, MessageType};
 
 use super::Core;
 
@@ -71,6 +72,30 @@ impl Reads {
 }
 
 impl Core {
+    /// True if a follower's ReadIndex needs no round of heartbeats, as in a cluster of three.
+    ///
+    /// The round would show that a quorum was still in this term at some time after the read began.
+    /// The leader is so now, and the follower takes the answer only if it is so then.
+    pub(super) fn is_quorum_with(&self, follower: MemberId) -> bool {
+        let (raft, pair) = (&self.raw.raft, [self.config.id.0, follower.0]);
+        self.is_leader()
+            && raft.commit_to_current_term()
+            && raft.prs().has_quorum(&pair.into_iter().collect())
+    }
+
+    pub(super) fn answer_read(&mut self, request: Message) {
+        let raft = &mut self.raw.raft;
+        raft.msgs.push(Message {
+            msg_type: MessageType::MsgReadIndexResp,
+            from: request.to,
+            to: request.from,
+            term: raft.term,
+            index: raft.raft_log.committed,
+            entries: request.entries,
+            ..Message::new()
+        });
+    }
+
     pub(super) fn submit_reads(&mut self, now: Time) {
         let reads = &mut self.reads;
         let has_leader = self.raw.raft.leader_id != raft::INVALID_ID;

@@ -179,6 +179,37 @@ fn a_deposed_leader_passes_no_read() {
 }
 
 #[test]
+fn a_followers_read_needs_only_the_leader_where_the_two_are_a_quorum() {
+    for (size, is_answered) in [(3, true), (4, false), (5, false)] {
+        let mut rig = Rig::new(size);
+        rig.ticks(25);
+        let leader = rig.leader_of(0).unwrap();
+        let follower = (leader + 1) % size;
+        rig.isolated.extend((0..size).filter(|n| ![leader, follower].contains(n)));
+        let mut read = rig.read(follower);
+        rig.settle().unwrap();
+        assert_eq!(read.try_take().is_some(), is_answered, "of {size}");
+    }
+}
+
+#[test]
+fn a_follower_that_has_moved_on_takes_no_answer_from_its_old_leader() {
+    let (mut rig, [old, a, _]) = Rig::elected();
+    let mut read = rig.read(a);
+    rig.run(a);
+    let request = rig.wire.pop_front().unwrap();
+    rig.deliver(request).unwrap();
+    let answer = rig.wire.pop_front().unwrap();
+    let Kind::Raft(encoded) = &answer.message else { panic!("not raft") };
+    let Message { msg_type, term, .. } = Message::parse_from_bytes(encoded).unwrap();
+    assert_eq!(msg_type, MessageType::MsgReadIndexResp);
+
+    rig.sites[a].core.raw.raft.become_follower(term + 1, id(old).0);
+    rig.deliver(answer).unwrap();
+    assert_eq!(read.try_take(), None);
+}
+
+#[test]
 fn a_read_is_not_answered_by_a_barrier_that_began_before_it() {
     let (mut rig, [leader, ..]) = Rig::elected();
     let mut early = rig.read(leader);
