@@ -9,9 +9,8 @@ use quorate_messages::watch::{
 };
 use quorate_messages::{Caller, Envelope, Error, KeyRange, Revision, Span};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
-use quorate_proto::etcdserverpb::{
-    ResponseHeader, WatchRequest, WatchResponse, watch_server::Watch,
-};
+use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse, watch_server::Watch};
+use quorate_watch_hub::responses::signed;
 use tokio::sync::mpsc;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -121,10 +120,7 @@ impl HubStream {
         self.taken += ready.weight;
         self.watchers.set(ready.watchers_bytes);
         let own = self.member.header(Revision(0)).unwrap_or_default();
-        for WatchResponse { header, .. } in &mut ready.responses {
-            *header = Some(ResponseHeader { revision: header.unwrap_or_default().revision, ..own });
-        }
-        Ok(ready.responses)
+        Ok(ready.responses.into_iter().map(|response| signed(own, response)).collect())
     }
 }
 

@@ -15,6 +15,13 @@ pub fn response(WatchId(watch_id): WatchId, revision: Revision) -> WatchResponse
     WatchResponse { header, watch_id, ..Default::default() }
 }
 
+/// Gives a response the member's ids and term. It keeps its own revision.
+pub fn signed(header: ResponseHeader, mut response: WatchResponse) -> WatchResponse {
+    response.header =
+        Some(ResponseHeader { revision: response.header.unwrap_or_default().revision, ..header });
+    response
+}
+
 pub fn refusal(cancel_reason: String, revision: Revision) -> WatchResponse {
     WatchResponse {
         created: true,

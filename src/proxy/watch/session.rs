@@ -10,7 +10,7 @@ use quorate_messages::access::Access;
 use quorate_messages::{Error, Held, Revision};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{ResponseHeader, WatchCreateRequest, WatchResponse};
-use quorate_watch_hub::responses::{compaction_notice, fragments, refusal, response};
+use quorate_watch_hub::responses::{compaction_notice, fragments, refusal, response, signed};
 use quorate_watch_hub::{WatchId, WatchIds, Watcher};
 use tonic::Status;
 
@@ -63,12 +63,6 @@ pub struct Session {
     released: VecDeque<(GroupId, Arc<Stretch>)>,
     charge: Charge,
     watchers_bytes: usize,
-}
-
-fn signed(header: ResponseHeader, mut response: WatchResponse) -> WatchResponse {
-    response.header =
-        Some(ResponseHeader { revision: response.header.unwrap_or_default().revision, ..header });
-    response
 }
 
 impl Session {
