@@ -115,7 +115,7 @@ impl Core {
         let leads = self.is_leader() && batch.term == self.raw.raft.term;
         if leads && !batch.proposals.is_empty() && self.leadership.is_first_sight(from, &batch) {
             match self.append(batch) {
-                Ok(()) => self.notices.proposed(from, self.raw.raft.raft_log.last_index()),
+                Ok(()) => self.pacing.proposed(from, self.raw.raft.raft_log.last_index()),
                 Err(declined) => self.send(from, Kind::Declined(declined)),
             }
         }

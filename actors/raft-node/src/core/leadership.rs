@@ -162,7 +162,7 @@ impl Core {
     }
 
     /// The other voters, with how much of the log each has on disk.
-    fn followers(&self) -> impl Iterator<Item = (u64, MemberId)> {
+    pub(super) fn followers(&self) -> impl Iterator<Item = (u64, MemberId)> {
         let progress = self.raw.raft.prs();
         let follows = |id: u64| id != self.config.id.0 && progress.conf().voters().contains(id);
         progress

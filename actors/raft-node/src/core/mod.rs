@@ -7,7 +7,7 @@ mod backlog;
 mod inbound;
 mod leadership;
 mod membership;
-mod notices;
+mod pacing;
 mod persistence;
 mod proposals;
 mod reads;
@@ -36,7 +36,7 @@ use crate::log::{LogRequest, RecoveredLog};
 use backlog::Backlog;
 use leadership::Leadership;
 pub(crate) use membership::conf_change;
-use notices::Notices;
+use pacing::Pacing;
 use persistence::Persistence;
 use proposals::Proposals;
 use reads::Reads;
@@ -89,7 +89,7 @@ pub struct Core {
     persistence: Persistence,
     backlog: Backlog,
     leadership: Leadership,
-    notices: Notices,
+    pacing: Pacing,
     /// A snapshot that raft has accepted, until it goes to the store.
     accepted_snapshot: Option<StagedSnapshot>,
     outbox: BTreeMap<MemberId, Vec<peer_message::Kind>>,
@@ -131,7 +131,7 @@ impl Core {
             persistence: Persistence::new(durable_term),
             backlog: Backlog::default(),
             leadership: Leadership::default(),
-            notices: Notices::default(),
+            pacing: Pacing::default(),
             accepted_snapshot: None,
             outbox: BTreeMap::new(),
             effects: Vec::new(),
@@ -202,7 +202,8 @@ impl Core {
 
     /// Does all the work that the inputs so far call for.
     pub fn advance(&mut self, now: Time) -> Vec<Effect> {
-        self.release_notices(now);
+        self.release_overdue(now);
+        self.choose_needed_followers();
         loop {
             self.observe_leadership(now);
             self.submit_proposals();

@@ -1,4 +1,5 @@
 mod membership;
+mod pacing;
 mod rig;
 
 use protobuf::Message as _;
@@ -312,39 +313,4 @@ fn messages_that_would_panic_raft_are_ignored() {
         }
     }
     assert_eq!(rig.sites[leader].core.status(), before);
-}
-
-#[test]
-fn news_of_a_commit_waits_only_in_a_stream_of_writes_that_the_follower_did_not_send() {
-    let (mut rig, [leader, follower, _]) = Rig::elected();
-    let write = |rig: &mut Rig, through| {
-        let _put = rig.propose(through, "a");
-        rig.run(through);
-        rig.settle().unwrap();
-        rig.sites[follower].applied.len()
-    };
-    let before = rig.sites[follower].applied.len();
-    let applied =
-        [leader, leader, follower, leader].map(|through| write(&mut rig, through) - before);
-    assert_eq!(applied, [1, 1, 3, 3]);
-    rig.now = rig.now + rig.sites[leader].core.advance_again_in().unwrap();
-    rig.run(leader);
-    rig.settle().unwrap();
-    assert_eq!(rig.sites[follower].applied.len() - before, 4);
-}
-
-#[test]
-fn a_follower_applies_a_stream_of_writes_in_batches_and_at_once_for_a_read() {
-    let (mut rig, [leader, follower, _]) = Rig::elected();
-    let before = rig.sites[follower].applied.len();
-    let applied = [(); 6].map(|()| {
-        rig.now = rig.now + Duration::from_millis(1);
-        let _put = rig.propose(leader, "a");
-        rig.settle().unwrap();
-        rig.sites[follower].applied.len() - before
-    });
-    assert_eq!(applied, [1, 1, 1, 3, 3, 5]);
-    let _read = rig.read(follower);
-    rig.settle().unwrap();
-    assert_eq!(rig.sites[follower].applied.len() - before, 6);
 }

@@ -1,0 +1,155 @@
+//! What a leader holds back for a moment while writes follow each other closely, so that followers
+//! work in batches. Raft allows any message to be late, and takes a commit index only as a lower bound.
+//!
+//! - A follower that a quorum needs gets each entry at once. News of commits waits, so it applies
+//!   several writes in one wake-up.
+//! - A spare follower's entries wait too, so it syncs several at a time. When they leave it races
+//!   the others for the latest, and takes the place of any that it overtakes.
+//!
+//! Nothing is held from a follower that waits for a write of its own, and any other message, such
+//! as the answer to a read, takes along what was held. Nor does a follower answer a notice, which
+//! would wake the leader only to repeat its last acknowledgement.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use quorate_messages::{MemberId, Time};
+use raft::ProgressState;
+use raft::eraftpb::{Message, MessageType};
+
+use super::Core;
+
+/// Writes that are closer than this are a stream, and a message is held for this long. So this is
+/// also what a write can lose when a needed follower stalls.
+const HOLD: Duration = Duration::from_millis(3);
+/// Once a message has been held for this long, the next entries take it along.
+const RIDE_AFTER: Duration = Duration::from_micros(1500);
+
+#[derive(Default)]
+pub struct Pacing {
+    now: Time,
+    peers: BTreeMap<MemberId, Follower>,
+    /// The term and index that this member last acknowledged, and when.
+    acknowledged: ((u64, u64), Time),
+}
+
+#[derive(Default)]
+struct Follower {
+    /// Appends, oldest first. Only the last can be a notice, which is one without entries.
+    held: Vec<Message>,
+    held_since: Option<Time>,
+    /// The highest commit index that it has been sent, and the last entry that it proposed.
+    told: u64,
+    awaits: u64,
+    /// When it last had entries coming, and whether that was soon after the time before.
+    fed_at: Option<Time>,
+    is_streaming: bool,
+    is_needed: bool,
+}
+
+impl Follower {
+    fn has_waited(&self, time: Duration, now: Time) -> bool {
+        self.held_since.is_some_and(|since| now - since >= time)
+    }
+
+    fn release(&mut self) -> Vec<Message> {
+        self.held_since = None;
+        self.told = self.held.last().map_or(self.told, |last| last.commit);
+        std::mem::take(&mut self.held)
+    }
+
+    /// Takes an append, and returns those that leave now.
+    fn pace(&mut self, mut append: Message, may_wait: bool, now: Time) -> Vec<Message> {
+        let has_entries = !append.entries.is_empty();
+        if has_entries {
+            self.is_streaming = self.fed_at.replace(now).is_some_and(|at| now - at < HOLD);
+        }
+        let waits =
+            may_wait && self.is_streaming && !(has_entries && self.has_waited(RIDE_AFTER, now));
+        let notice = self.held.pop_if(|last| last.entries.is_empty());
+        if waits && !(has_entries && self.is_needed) {
+            self.held_since.get_or_insert(now);
+            self.held.push(append);
+            return Vec::new();
+        }
+        if let Some(notice) = notice.filter(|_| waits && self.held.is_empty()) {
+            self.held.push(notice);
+            append.commit = append.commit.min(self.told);
+            return vec![append];
+        }
+        self.held.push(append);
+        self.release()
+    }
+}
+
+impl Pacing {
+    pub fn proposed(&mut self, by: MemberId, last_index: u64) {
+        self.peers.entry(by).or_default().awaits = last_index;
+    }
+}
+
+impl Core {
+    /// Set if [`Self::advance`] will have work by then without any input.
+    pub fn advance_again_in(&self) -> Option<Duration> {
+        let oldest = self.pacing.peers.values().filter_map(|peer| peer.held_since).min()?;
+        Some(oldest + HOLD - self.pacing.now)
+    }
+
+    pub(super) fn release_overdue(&mut self, now: Time) {
+        self.pacing.now = now;
+        let (peers, progress) = (&mut self.pacing.peers, self.raw.raft.prs());
+        peers.retain(|id, peer| !peer.held.is_empty() || progress.get(id.0).is_some());
+        let overdue = peers.values_mut().filter(|peer| peer.has_waited(HOLD, now));
+        for message in Vec::from_iter(overdue.flat_map(Follower::release)) {
+            self.transmit(message);
+        }
+    }
+
+    /// The needed followers are those with the most on disk. A tie goes to one that gets its entries
+    /// at once anyway, and otherwise changes nothing.
+    pub(super) fn choose_needed_followers(&mut self) {
+        if !self.is_leader() {
+            return;
+        }
+        let mut voters = Vec::from_iter(self.followers());
+        let peers = &mut self.pacing.peers;
+        voters.sort_by_key(|(matched, id)| {
+            let claim = peers.get(id).map(|peer| (peer.told < peer.awaits, peer.is_needed));
+            (Reverse((*matched, claim)), *id)
+        });
+        peers.values_mut().for_each(|peer| peer.is_needed = false);
+        for (_, id) in voters.iter().take(raft::majority(voters.len() + 1) - 1) {
+            peers.entry(*id).or_default().is_needed = true;
+        }
+    }
+
+    /// The first may have been lost. The leader then asks again after each heartbeat, and is answered.
+    fn repeats_acknowledgement(&mut self, message: &Message) -> bool {
+        if message.msg_type != MessageType::MsgAppendResponse || message.reject {
+            return false;
+        }
+        let (point, now) = ((message.term, message.index), self.pacing.now);
+        let (last, at) = self.pacing.acknowledged;
+        let repeats = point == last && now - at < self.config.tick / 2;
+        if !repeats {
+            self.pacing.acknowledged = (point, now);
+        }
+        repeats
+    }
+
+    pub(super) fn send_raft(&mut self, message: Message) {
+        if self.repeats_acknowledgement(&message) {
+            return;
+        }
+        let (raft, now) = (&self.raw.raft, self.pacing.now);
+        let peer = self.pacing.peers.entry(MemberId(message.to)).or_default();
+        if message.msg_type != MessageType::MsgAppend {
+            peer.release().into_iter().for_each(|held| self.transmit(held));
+            return self.transmit(message);
+        }
+        let may_wait = peer.told >= peer.awaits.max(raft.pending_conf_index)
+            && raft.prs().get(message.to).is_some_and(|p| p.state == ProgressState::Replicate);
+        peer.pace(message, may_wait, now).into_iter().for_each(|append| self.transmit(append));
+    }
+}
