@@ -1,6 +1,6 @@
 //! Finds everything that watches a key, in logarithmic time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use quorate_messages::KeyRange;
@@ -23,38 +23,52 @@ fn interval(range: &KeyRange) -> Interval<Edge> {
     Interval::new(edge(range.start(), false), end)
 }
 
-pub struct RangeIndex<T>(IntervalMap<Edge, BTreeSet<T>>);
+pub struct RangeIndex<T> {
+    /// Single keys are kept apart, since a plain map finds one with far fewer comparisons.
+    keys: BTreeMap<Bytes, BTreeSet<T>>,
+    ranges: IntervalMap<Edge, BTreeSet<T>>,
+}
 
 impl<T> Default for RangeIndex<T> {
     fn default() -> Self {
-        Self(IntervalMap::new())
+        Self { keys: BTreeMap::new(), ranges: IntervalMap::new() }
     }
 }
 
 impl<T: Ord + Copy> RangeIndex<T> {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.keys.is_empty() && self.ranges.is_empty()
     }
 
     /// The range must not be empty.
     pub fn insert(&mut self, range: &KeyRange, item: T) {
-        self.0.entry(interval(range)).or_insert(BTreeSet::new()).insert(item);
+        match range {
+            KeyRange::Single(key) => self.keys.entry(key.clone()).or_default().insert(item),
+            _ => self.ranges.entry(interval(range)).or_insert(BTreeSet::new()).insert(item),
+        };
     }
 
     pub fn remove(&mut self, range: &KeyRange, item: T) {
-        let interval = interval(range);
-        if self.0.get_mut(&interval).is_some_and(|items| items.remove(&item) && items.is_empty()) {
-            self.0.remove(&interval);
+        let takes_the_last = |items: &mut BTreeSet<T>| items.remove(&item) && items.is_empty();
+        if let KeyRange::Single(key) = range {
+            if self.keys.get_mut(key).is_some_and(takes_the_last) {
+                self.keys.remove(key);
+            }
+        } else if self.ranges.get_mut(&interval(range)).is_some_and(takes_the_last) {
+            self.ranges.remove(&interval(range));
         }
     }
 
     pub fn covers(&self, key: Bytes) -> bool {
-        self.0.overlaps(&interval(&KeyRange::Single(key)))
+        self.keys.contains_key(&key) || self.ranges.overlaps(&interval(&KeyRange::Single(key)))
     }
 
-    pub fn each_at(&self, key: Bytes, visit: impl FnMut(T)) {
-        let point = interval(&KeyRange::Single(key));
-        self.0.filter_iter(&point).flat_map(|(_, items)| items).copied().for_each(visit);
+    pub fn each_at(&self, key: Bytes, mut visit: impl FnMut(T)) {
+        self.keys.get(&key).into_iter().flatten().copied().for_each(&mut visit);
+        if !self.ranges.is_empty() {
+            let point = interval(&KeyRange::Single(key));
+            self.ranges.filter_iter(&point).flat_map(|(_, items)| items).copied().for_each(visit);
+        }
     }
 }
 
