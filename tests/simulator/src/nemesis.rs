@@ -22,12 +22,14 @@ pub enum Harm {
     FillDisk,
     LoseDatabase,
     Isolate,
+    /// Cuts a member and one other off from the rest.
+    IsolatePair,
     /// Cuts some links, each in one direction.
     Sever,
 }
 
 impl Harm {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Kill,
         Self::CutPower,
         Self::CutAllPower,
@@ -37,6 +39,7 @@ impl Harm {
         Self::FillDisk,
         Self::LoseDatabase,
         Self::Isolate,
+        Self::IsolatePair,
         Self::Sever,
     ];
 }
@@ -57,6 +60,7 @@ impl World {
     fn harm(&mut self, harm: Harm, id: MemberId) {
         let (disk, lasts) = (self.site(id).disk.clone(), self.up_to(HARM_LASTS_MAX));
         let (end, all) = (self.now + lasts, Vec::from_iter(self.sites.keys().copied()));
+        let links = all.iter().flat_map(|from| all.iter().map(|to| (*from, *to)));
         match harm {
             Harm::Kill => self.crash(id, false),
             Harm::CutPower => self.crash(id, true),
@@ -78,10 +82,15 @@ impl World {
                 }
             }
             Harm::Isolate => {
-                self.cut(all.iter().flat_map(|other| [(id, *other), (*other, id)]).collect(), end)
+                self.cut(links.filter(|(from, to)| *from == id || *to == id).collect(), end)
+            }
+            Harm::IsolatePair => {
+                let pair =
+                    [Some(&id), all.iter().filter(|other| **other != id).choose(&mut self.rng)];
+                let is_inside = |member: &MemberId| pair.contains(&Some(member));
+                self.cut(links.filter(|(from, to)| is_inside(from) != is_inside(to)).collect(), end)
             }
             Harm::Sever => {
-                let links = all.iter().flat_map(|from| all.iter().map(|to| (*from, *to)));
                 let links = links.filter(|_| self.rng.random_bool(0.35)).collect();
                 self.cut(links, end);
             }
