@@ -6,12 +6,13 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use actix::ArbiterHandle;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use http::{Request, Response};
+use http::header::DATE;
+use http::{HeaderValue, Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -21,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::body::Body;
 
-use crate::api::Ledger;
+use crate::api::{Ledger, is_grpc};
 use crate::config::Settings;
 use crate::gather::gather;
 use crate::sockets::{Accepted, Listener};
@@ -68,6 +69,7 @@ impl Server {
             .max_buf_size(HEADER_BYTES_MAX as usize);
         http.http2()
             .timer(TokioTimer::new())
+            .auto_date_header(false)
             .keep_alive_interval(pings.then_some(ping_after))
             .keep_alive_timeout(ping_timeout)
             .max_concurrent_streams(settings.max_concurrent_streams)
@@ -118,9 +120,13 @@ impl Server {
                 request.extensions_mut().insert(proof.clone());
             }
             request.extensions_mut().insert(payer.clone());
-            let payer = payer.clone();
-            answer(request)
-                .map(|response| Ok::<_, Infallible>(response.map(|body| payer.cover(body))))
+            let (payer, is_page) = (payer.clone(), !is_grpc(&request));
+            answer(request).map(move |mut response| {
+                if is_page {
+                    date(&mut response);
+                }
+                Ok::<_, Infallible>(response.map(|body| payer.cover(body)))
+            })
         });
         let (socket, courier) = gather(socket);
         let socket = InspectReader::new(socket, move |bytes| on_read.read(bytes));
@@ -147,6 +153,12 @@ impl Server {
         connection.as_mut().graceful_shutdown();
         courier.attend(connection).await?.map_err(io::Error::other)
     }
+}
+
+/// As in etcd, pages have a date and gRPC replies have none.
+fn date(page: &mut Response<Body>) {
+    let now = HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now()));
+    page.headers_mut().extend(now.map(|now| (DATE, now)));
 }
 
 /// How far a client has come in opening its connection. A gRPC client may then stay idle.

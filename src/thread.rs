@@ -6,6 +6,9 @@ use std::thread::JoinHandle;
 use actix::prelude::*;
 use quorate_messages::{Address, Fault, Meters};
 
+/// So many calls run before the connections get their turn, so their replies can share a write.
+const CALLS_PER_TURN: u32 = 255;
+
 pub fn for_connections(count: usize) -> Result<Vec<Thread>, Fault> {
     (0..count).map(|n| Thread::start(&format!("api-{n}"), Sockets::Some)).collect()
 }
@@ -31,6 +34,7 @@ impl Thread {
         let failed =
             |cause: &dyn std::fmt::Display| Fault::new(format!("no {name} thread: {cause}"));
         let mut runtime = tokio::runtime::Builder::new_current_thread();
+        runtime.event_interval(CALLS_PER_TURN);
         if let Sockets::Some = sockets {
             runtime.enable_io();
         }

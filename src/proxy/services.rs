@@ -78,7 +78,8 @@ pub fn all(proxy: &Arc<Proxy>) -> Vec<(&'static str, Service)> {
         let proxy = proxy.clone();
         (
             name,
-            Arc::new(move |request| route(proxy.clone(), own.clone(), request).boxed()) as Service,
+            Arc::new(move |request| route(proxy.clone(), own.clone(), request).map(Ok).boxed())
+                as Service,
         )
     });
     routed.chain(reflection()).collect()
@@ -93,7 +94,10 @@ async fn route(proxy: Arc<Proxy>, own: Option<Service>, request: Request<Body>) 
     let writing = (!CHANGING_NOTHING.contains(&method)).then(|| Writing(proxy.cache.clone()));
     let mut charge = Charge::beside(request.extensions());
     let response = match own {
-        Some(own) if ALWAYS.contains(&method) || (is_confined && has_keys) => own(request).await,
+        Some(own) if ALWAYS.contains(&method) || (is_confined && has_keys) => {
+            let Ok(response) = own(request).await;
+            response
+        }
         _ if is_confined && method == "Snapshot" => {
             Status::permission_denied("grpcproxy: a snapshot holds keys outside the namespace")
                 .into_http()

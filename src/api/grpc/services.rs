@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use quorate_proto::etcdserverpb::auth_server::AuthServer;
@@ -29,7 +28,9 @@ use crate::api::lease::LeaseService;
 use crate::api::maintenance::MaintenanceService;
 use crate::api::watch::WatchService;
 
-pub type Service = Arc<dyn Fn(Request<Body>) -> BoxFuture<'static, Response<Body>> + Send + Sync>;
+pub type Service = Arc<dyn Fn(Request<Body>) -> Answering + Send + Sync>;
+/// What tonic's services return, so that it needs no second box.
+pub type Answering = BoxFuture<'static, Result<Response<Body>, Infallible>>;
 
 /// The descriptors of all that [`all`] serves.
 pub const DESCRIPTORS: [&[u8]; 4] = [
@@ -78,11 +79,9 @@ pub fn reflection() -> [(&'static str, Service); 2] {
 
 pub fn named<S>(service: S) -> (&'static str, Service)
 where
-    S: tower::Service<Request<Body>, Response = Response<Body>, Error = Infallible>,
+    S: tower::Service<Request<Body>, Future = Answering>,
     S: NamedService + Clone + Send + Sync + 'static,
-    S::Future: Send,
 {
     // tonic's services are always ready, so they are called without being polled first.
-    let call = move |request| service.clone().call(request).map(|Ok(response)| response).boxed();
-    (S::NAME, Arc::new(call))
+    (S::NAME, Arc::new(move |request| service.clone().call(request)))
 }

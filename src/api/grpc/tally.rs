@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
 use http::{Request, Response};
 use http_body::Frame;
 use prometheus::IntCounter;
@@ -73,7 +73,7 @@ pub fn serve(
     method: &Arc<Method>,
     mut request: Request<Body>,
     charge: &Arc<Mutex<Charge>>,
-) -> BoxFuture<'static, Response<Body>> {
+) -> impl Future<Output = Response<Body>> + Unpin + use<> {
     // As in Go, replies are compressed for the client that compresses its requests.
     if !request.headers().contains_key("grpc-encoding") {
         request.headers_mut().remove("grpc-accept-encoding");
@@ -84,7 +84,7 @@ pub fn serve(
         tally: Tally::default(),
         charge: charge.clone(),
     };
-    (method.service)(request.map(|body| Body::new(counted(body))))
+    (method.service)(request.map(|body| Body::new(counted(body)))).map(|Ok(response)| response)
 }
 
 /// A request's body.

@@ -15,6 +15,8 @@ use quorate_proto::etcdserverpb::kv_server::KvServer;
 use quorate_proto::etcdserverpb::lease_server::LeaseServer;
 use quorate_proto::etcdserverpb::maintenance_server::MaintenanceServer;
 use quorate_proto::etcdserverpb::watch_server::WatchServer;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tonic::body::Body;
 use tower::ServiceExt;
 
@@ -28,7 +30,15 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let address =
         |flag: String| Some(flag.strip_prefix("--listen-client-urls=http://")?.to_owned());
     let address = std::env::args().find_map(address).ok_or("--listen-client-urls is missing")?;
-    let listener = tokio::net::TcpListener::bind(address).await?;
+    let listener = TcpListener::bind(address).await?;
+    let mut told_to_stop = signal(SignalKind::terminate())?;
+    tokio::select! {
+        result = serve(listener) => Ok(result?),
+        _ = told_to_stop.recv() => Ok(()),
+    }
+}
+
+async fn serve(listener: TcpListener) -> std::io::Result<()> {
     let floor = Floor::default();
     loop {
         let (socket, _) = listener.accept().await?;
@@ -36,7 +46,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let floor = floor.clone();
         tokio::spawn(async move {
             let service = hyper::service::service_fn(|request| route(floor.clone(), request));
-            let server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+            let mut server = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+            server.http2().auto_date_header(false);
             let (socket, courier) = gather::gather(socket);
             courier.attend(pin!(server.serve_connection(TokioIo::new(socket), service))).await
         });
