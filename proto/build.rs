@@ -33,6 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .generate_default_stubs(true)
         .bytes(".")
+        .extern_path(".etcdserverpb.ResponseHeader", "crate::etcdserverpb::ResponseHeader")
         .extern_path(".mvccpb.KeyValue", "crate::KeyValue")
         .compile_fds(protox::compile(API.iter().chain(INTERNAL), ["."])?)?;
     Ok(())
