@@ -139,19 +139,17 @@ impl Stream {
         if self.admitting.0 != change.revision {
             self.admitting = (change.revision, self.has_room());
         }
-        let watcher = &self.watchers[&id];
-        if watcher.standing != Standing::Live || !watcher.wants(change) {
-            return;
-        }
+        let is_due =
+            |watcher: &Watcher| watcher.standing == Standing::Live && watcher.wants(change);
         if self.admitting.1 {
-            self.add_event(id, change);
-        } else {
+            self.add_event_if(id, change, is_due);
+        } else if is_due(&self.watchers[&id]) {
             self.set_standing(id, Standing::Behind(change.revision));
         }
     }
 
-    fn add_event(&mut self, id: WatchId, change: &Change) {
-        let Some(watcher) = self.watchers.get_mut(&id) else { return };
+    fn add_event_if(&mut self, id: WatchId, change: &Change, is_due: impl Fn(&Watcher) -> bool) {
+        let Some(watcher) = self.watchers.get_mut(&id).filter(|w| is_due(w)) else { return };
         if watcher.events.is_empty() {
             self.with_events.push(id);
             // Most responses have one event, and a first push would make room for four.
@@ -205,9 +203,7 @@ impl Stream {
         let replayed = history.replay(from, revision, &wanted, &mut |changes| {
             for change in changes {
                 index.each_at(change.current.key(), |(cursor, id)| {
-                    if cursor <= change.revision && self.watchers[&id].wants(change) {
-                        self.add_event(id, change);
-                    }
+                    self.add_event_if(id, change, |w| cursor <= change.revision && w.wants(change));
                 });
             }
             if self.has_room() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
