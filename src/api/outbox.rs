@@ -1,13 +1,17 @@
 //! Collects the messages that one thread's requests send to an actor, and posts them together once
-//! the requests that are ready have had their turn. No request waits for another to arrive.
+//! the thread has no more requests at hand. It never sleeps in the hope of more.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use quorate_messages::{Bundle, Inbox, Mail};
+use quorate_messages::{Bundle, Inbox, Mail, Stopwatch};
+use tokio::task::yield_now;
 
 /// One for each thread, as far as they go, so that a busy thread holds up no other's messages.
 const TRAYS: usize = 64;
+/// Each bundle can cost a round of consensus, so one that keeps growing is left open for this long.
+const GROWING_MAX: Duration = Duration::from_millis(1);
 
 static THREADS_SEEN: AtomicUsize = AtomicUsize::new(0);
 
@@ -33,16 +37,32 @@ impl<M: Mail> From<Inbox<Bundle<M>>> for Outbox<M> {
 impl<M: Mail> Outbox<M> {
     pub fn do_send(&self, message: M) {
         let tray = &self.0[TRAY.with(|tray| *tray)];
-        let mut messages = tray.messages.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut messages = tray.messages();
         messages.push(message);
         if messages.len() == 1 {
-            let tray = tray.clone();
-            tokio::spawn(async move {
-                let all = std::mem::take(
-                    &mut *tray.messages.lock().unwrap_or_else(PoisonError::into_inner),
-                );
-                tray.inbox.do_send(Bundle(all));
-            });
+            tokio::spawn(tray.clone().post());
         }
+    }
+}
+
+impl<M: Mail> Tray<M> {
+    fn messages(&self) -> MutexGuard<'_, Vec<M>> {
+        self.messages.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A lone message leaves at once.
+    async fn post(self: Arc<Self>) {
+        let (began, mut seen) = (Stopwatch::start(), 1);
+        loop {
+            let count = self.messages().len();
+            if count == std::mem::replace(&mut seen, count) || began.elapsed() >= GROWING_MAX {
+                break;
+            }
+            // In one turn the connections read what has arrived, and in the next its calls run.
+            yield_now().await;
+            yield_now().await;
+        }
+        let all = std::mem::take(&mut *self.messages());
+        self.inbox.do_send(Bundle(all));
     }
 }
