@@ -28,6 +28,7 @@ type bench struct {
 	chart    string
 	rounds   int
 	alone    bool
+	train    bool
 	sizes
 }
 
@@ -36,6 +37,7 @@ func main() {
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many rounds")
 	flag.BoolVar(&b.alone, "alone", false, "leave etcd out")
+	flag.BoolVar(&b.train, "train", false, "leave etcd out but not the floor, and stop servers cleanly, so that instrumented ones write their profiles")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply each row's number of requests by this")
 	flag.IntVar(&b.permissions, "permissions", 10_000, "how many permissions the user with many has")
 	flag.IntVar(&b.cycles, "cycles", 1_000, "how often a member is added, promoted and removed")
@@ -94,7 +96,7 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	if r.against != nil {
 		servers[0].name, servers[0].program, servers[0].experiment = "baseline", b.programs.Quorate, r.against
 	}
-	if r.quorateOnly || r.isLong() || b.alone {
+	if r.quorateOnly || r.isLong() || b.alone || b.train {
 		servers = servers[1:]
 	}
 

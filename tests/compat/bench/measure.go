@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"time"
 
 	"quorate/tests/compat/cluster"
@@ -57,6 +58,9 @@ func (b bench) measure(ctx context.Context, program string, e experiment) (measu
 	m, err := e.run(ctx, b.programs, c)
 	if err != nil {
 		err = fmt.Errorf("%w\n%s", err, c.Logs())
+	}
+	if b.train {
+		return m, errors.Join(err, c.CloseWith(syscall.SIGTERM))
 	}
 	return m, errors.Join(err, c.Close())
 }
