@@ -66,3 +66,47 @@ impl<M: Mail> Tray<M> {
         self.inbox.do_send(Bundle(all));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use actix::prelude::*;
+    use quorate_messages::{Meters, Metrics, one_way, opens_bundles};
+    use tokio::sync::mpsc;
+
+    use super::*;
+
+    struct Number(usize);
+
+    one_way!(Number);
+
+    struct Sink(mpsc::UnboundedSender<usize>);
+
+    impl Actor for Sink {
+        type Context = Context<Self>;
+    }
+
+    impl Handler<Number> for Sink {
+        type Result = ();
+
+        fn handle(&mut self, Number(number): Number, _: &mut Context<Self>) {
+            self.0.send(number).unwrap();
+        }
+    }
+
+    opens_bundles!(Sink: Number);
+
+    #[actix::test]
+    async fn a_bundle_that_never_stops_growing_is_posted_and_nothing_is_lost_or_reordered() {
+        let (sender, mut arrived) = mpsc::unbounded_channel();
+        let sink = Meters::new(&Metrics::default()).address(Sink(sender).start(), "sink.mailbox");
+        let (outbox, mut sent) = (Outbox::from(sink.inbox()), 0);
+        while arrived.is_empty() {
+            (sent..sent + 2).for_each(|number| outbox.do_send(Number(number)));
+            sent += 2;
+            yield_now().await;
+        }
+        for number in 0..sent {
+            assert_eq!(arrived.recv().await, Some(number));
+        }
+    }
+}
