@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -17,7 +18,7 @@ import (
 type growth struct{ restart }
 
 func (g growth) run(ctx context.Context, programs cluster.Programs, c *cluster.Cluster) (measurement, error) {
-	const clients, requests = 300, 100_000
+	const clients, requests, rest = 300, 100_000, 3 * time.Second
 	m := c.Members[0]
 	if err := restore(ctx, programs, m, snapshot.Synthetic(g.restart)); err != nil {
 		return nil, err
@@ -33,10 +34,16 @@ func (g growth) run(ctx context.Context, programs cluster.Programs, c *cluster.C
 			{name: "random puts/s", value: requests / time.Since(read).Seconds()},
 		}
 		start, err := g.killAndStart(ctx, m)
-		if err := errors.Join(getErr, putErr, err); err != nil {
+		// That restart replays what the flusher had not committed. This one shows the size's own effect.
+		time.Sleep(rest)
+		rested, restedErr := g.killAndStart(ctx, m)
+		if err := errors.Join(getErr, putErr, err, restedErr); err != nil {
 			return nil, err
 		}
-		rounds = append(rounds, append(rates, start...))
+		for i := range rested {
+			rested[i].name = "at rest: " + rested[i].name
+		}
+		rounds = append(rounds, slices.Concat(rates, start, rested))
 	}
 	var medians measurement
 	for i := range rounds[0] {
