@@ -19,7 +19,12 @@ pub struct Version<'a> {
 
 impl<'a> Version<'a> {
     fn new(position: Position, row: Value<'a>) -> Result<Self, Fault> {
-        Ok(Self { position, links: Links::decode(&row)?, row })
+        let links = Links::decode(&row)?;
+        // A walk along such links might never end.
+        if links.previous.max(links.shortcut) >= position {
+            return Err(records::damaged(Table::History, "links to no earlier version"));
+        }
+        Ok(Self { position, links, row })
     }
 
     pub fn encoded(&self) -> &'a [u8] {
@@ -113,5 +118,21 @@ impl Snapshot {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_whose_links_do_not_lead_back_is_damaged() {
+        let [earlier, own, later] = [4, 5, 6].map(|n| Position::start_of(Revision(n)));
+        let is_sound = |previous, shortcut| {
+            let row = Links { previous, shortcut, age: 0 }.encode_row(&KeyValueFields::default());
+            Version::new(own, Value::Shared(&row)).is_ok()
+        };
+        assert!(is_sound(earlier, Position::NONE) && is_sound(earlier, earlier));
+        assert!(!is_sound(own, earlier) && !is_sound(earlier, later));
     }
 }
