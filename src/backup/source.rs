@@ -1,8 +1,11 @@
 //! Opens a file that is to be restored or inspected, whichever kind it is.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use quorate_mvcc_store::ReadView;
@@ -98,6 +101,34 @@ impl BackupFile {
     /// Quorate's own database needs no hash, since all of it has checksums.
     pub fn lacks_hash(&self) -> bool {
         self.store().is_none() && hashed_bytes(&self.file).is_none()
+    }
+
+    /// Checks the hash on another thread. If that fails, `work` is cancelled at its next report of
+    /// progress, and its own error is of no interest.
+    pub fn while_checking_hash<T>(
+        &self,
+        progress: Progress<'_>,
+        work: impl FnOnce(Progress<'_>) -> Result<T, BackupError>,
+    ) -> Result<T, BackupError> {
+        let (file, checked, is_cancelled) = (&self.file, OnceLock::new(), AtomicBool::new(false));
+        let go_on_unless =
+            |stop: bool| if stop { Err(ErrorKind::Interrupted.into()) } else { Ok(()) };
+        let result = std::thread::scope(|threads| {
+            threads.spawn(|| {
+                checked.set(check_hash(file, &|_| go_on_unless(is_cancelled.load(Relaxed))))
+            });
+            let result = work(&|bytes| {
+                go_on_unless(matches!(checked.get(), Some(Err(_))))?;
+                progress(bytes)
+            });
+            is_cancelled.store(matches!(result, Err(BackupError::Io(_))), Relaxed);
+            result
+        });
+        match checked.into_inner() {
+            Some(Err(BackupError::Io(_))) if result.is_err() => result,
+            Some(Err(error)) => Err(error),
+            _ => result,
+        }
     }
 
     /// Passes if there is no hash to check.

@@ -80,15 +80,15 @@ impl Restore {
         let (interruption, target) = (Interruption::listen()?, RestoreDir::create(settings)?);
         crate::telemetry::log_on_stderr(LevelFilter::INFO);
         tracing::info!(path = %file.display(), "data-dir" = %data_dir.display(), "restoring snapshot");
-        if !self.skip_hash_check {
-            source
-                .check_hash(&interruption.stage("Checking", source.bytes()))
-                .map_err(|error| about(file, error))?;
-        }
         let (files, cluster) = (target.files()?, target.cluster.clone());
         let progress = interruption.stage("Restoring", source.bytes());
-        let restored =
-            backup::restore(source.buckets(), &files, cluster, self.bump_revision, &progress);
+        let restore = |progress: backup::Progress<'_>| {
+            backup::restore(source.buckets(), &files, cluster, self.bump_revision, progress)
+        };
+        let restored = match self.skip_hash_check {
+            true => restore(&progress),
+            false => source.while_checking_hash(&progress, restore),
+        };
         drop(progress);
         let restored =
             restored.map_err(|error| format!("cannot restore {}", about(file, error)))?;

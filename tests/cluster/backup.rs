@@ -135,3 +135,19 @@ async fn a_member_without_a_quorum_still_gives_a_backup() {
     fs::write(cluster[0].path("b"), backup(&mut cluster[0].client().await).await).unwrap();
     assert!(cluster[0].tool("snapshot status b").unwrap().contains(", 2, 1, "));
 }
+
+#[tokio::test]
+async fn a_restore_says_so_if_the_data_takes_more_room_than_in_the_snapshot() {
+    // A key is kept twice, in the history and in the index.
+    for (key_bytes, value_bytes, is_larger) in [(20_000, 0, true), (10, 20_000, false)] {
+        let cluster = Cluster::start(1, "").await;
+        let mut client = cluster[0].client().await;
+        for n in 0..100 {
+            client.put(vec![n; key_bytes], vec![n; value_bytes], None).await.unwrap();
+        }
+        fs::write(cluster[0].path("backup.db"), backup(&mut client).await).unwrap();
+        let restore = "snapshot restore backup.db --data-dir restored";
+        let (_, warnings) = cluster[0].tool_and_warnings(restore).unwrap();
+        assert_eq!(warnings.contains("--quota-backend-bytes"), is_larger, "{warnings}");
+    }
+}

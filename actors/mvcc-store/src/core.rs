@@ -39,6 +39,8 @@ pub use inputs::{Input, StorePace, Timer};
 /// An overlay of this size is flushed without waiting for the timer. The sync of a larger one holds up
 /// the log's for longer, and a restart replays more.
 const FLUSH_BYTES: usize = 2 << 20;
+/// So is one of this many entries, since the time of a replay goes by their number.
+const FLUSH_ENTRIES: u64 = 1000;
 /// At this size, with the last flush still under way, applying waits for it.
 const OVERLAY_BYTES_MAX: usize = 64 << 20;
 /// As many as etcd remembers.
@@ -362,7 +364,9 @@ impl Core {
     fn start_flush(&mut self, store: &mut ReadView) -> Option<FlushJob> {
         let awaited = self.close.is_some()
             || (!self.compaction_waiters.is_empty() && !store.needs_sweeping() && !self.hashing);
-        let due = self.flush_wanted || awaited || store.view.active.bytes() >= FLUSH_BYTES;
+        let is_large = store.view.active.bytes() >= FLUSH_BYTES
+            || store.applied().0 >= self.durable.applied_index + FLUSH_ENTRIES;
+        let due = self.flush_wanted || awaited || is_large;
         if self.flushing.is_some() {
             return None;
         }

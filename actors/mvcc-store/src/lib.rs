@@ -9,7 +9,7 @@
 //! ```text
 //! applier ─ batch ─▶ core.rs ─▶ write/ ─▶ overlay ─▶ published view ◀── StoreReader ◀── read/, on any thread
 //!                       │                    │
-//!                       ▼                    ▼ every second, or at 2 MiB
+//!                       ▼                    ▼ every second, or at 1,000 entries or 2 MiB
 //!       watch hub, lessor, clients        Flusher ─▶ database/ (LMDB)
 //! ```
 //!

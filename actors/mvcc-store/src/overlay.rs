@@ -33,7 +33,9 @@ impl PackedRows {
     pub fn push(&mut self, row: RowRef<'_>) {
         self.open.push(row);
         if self.open.size() >= PIECE_BYTES {
-            self.pieces.push(std::mem::take(&mut self.open).finish());
+            // With a margin for the last row and the offsets, most pieces never have to grow.
+            let next = RowsBuilder::with_capacity(PIECE_BYTES + PIECE_BYTES / 16);
+            self.pieces.push(std::mem::replace(&mut self.open, next).finish());
         }
     }
 

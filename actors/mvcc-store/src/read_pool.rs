@@ -2,7 +2,8 @@
 //! pool of threads, so that the asking thread serves others meanwhile. Either way it gets the latest
 //! view, and a damaged database stops the member.
 //!
-//! A short read is long if it has to wait for the disk. Once one has, the next thousand go to the pool.
+//! A short read is long if it has to wait for the disk. Once one has, the next thousand go to threads of
+//! their own. There are many of those, so that a read of a row in memory finds one free.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -29,6 +30,7 @@ pub struct ReadPool(Arc<PoolState>);
 struct PoolState {
     reader: StoreReader,
     threads: Arc<Semaphore>,
+    short_read_threads: Arc<Semaphore>,
     open_reads: IntGauge,
     halt: Halt,
     /// How many more short reads go to the pool.
@@ -44,7 +46,15 @@ impl ReadPool {
             "Reads and backups that hold a view of the database.",
         );
         let (halt, cold_reads_left) = (halt.clone(), AtomicUsize::new(0));
-        Self(Arc::new(PoolState { reader, threads, open_reads, halt, cold_reads_left }))
+        let short_read_threads = Arc::new(Semaphore::new(THREADS_MAX));
+        Self(Arc::new(PoolState {
+            reader,
+            threads,
+            short_read_threads,
+            open_reads,
+            halt,
+            cold_reads_left,
+        }))
     }
 
     pub fn reader(&self) -> &StoreReader {
@@ -83,7 +93,8 @@ impl ReadPool {
             return self.read(envelope, |store| self.noting_waits(|| read(store)));
         }
         let pool = self.clone();
-        Box::pin(self.read_blocking(envelope, move |store| pool.noting_waits(|| read(store)))).await
+        let read = move |store: &ReadView| pool.noting_waits(|| read(store));
+        Box::pin(self.read_on(&self.0.short_read_threads, envelope, read)).await
     }
 
     fn noting_waits<T>(&self, read: impl FnOnce() -> T) -> T {
@@ -100,8 +111,17 @@ impl ReadPool {
         envelope: &Envelope,
         read: impl FnOnce(&ReadView) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
+        self.read_on(&self.0.threads, envelope, read).await
+    }
+
+    async fn read_on<T: Send + 'static>(
+        &self,
+        threads: &Arc<Semaphore>,
+        envelope: &Envelope,
+        read: impl FnOnce(&ReadView) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, Error> {
         envelope.timeline.enter(Stage::Read);
-        let permit = self.0.threads.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
+        let permit = threads.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
         let (pool, envelope) = (self.clone(), envelope.clone());
         let work = tokio::task::spawn_blocking(move || {
             let _permit = permit;

@@ -63,6 +63,10 @@ impl Member {
 
     /// Runs a subcommand in the member's directory, and returns what it printed or complained of.
     pub fn tool(&self, line: &str) -> Result<String, String> {
+        self.tool_and_warnings(line).map(|(said, _)| said)
+    }
+
+    pub fn tool_and_warnings(&self, line: &str) -> Result<(String, String), String> {
         let mut command = Command::new(env!("CARGO_BIN_EXE_quorate"));
         let output = command
             .args(line.split_whitespace())
@@ -72,7 +76,7 @@ impl Member {
             .unwrap();
         let [said, complaint] =
             [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-        if output.status.success() { Ok(said) } else { Err(said + &complaint) }
+        if output.status.success() { Ok((said, complaint)) } else { Err(said + &complaint) }
     }
 
     pub fn setting(&self, key: &str) -> String {

@@ -42,7 +42,12 @@ func (megabytes heap) run(ctx context.Context, programs cluster.Programs, c *clu
 	if err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, &complaint)
 	}
-	if err := errors.Join(os.Remove(file), m.Start(), awaitHealthyAtLength(ctx, m)); err != nil {
+	began := time.Now()
+	if err := errors.Join(m.Start(), awaitHealthyAtLength(ctx, m)); err != nil {
+		return nil, err
+	}
+	restoring = append(restoring, figure{name: "restore and first start, s", value: restoring[0].value + time.Since(began).Seconds(), decimals: 1})
+	if err := os.Remove(file); err != nil {
 		return nil, err
 	}
 	saving, err := watchHeap("backup", m.PID(), func() error { return snapshot.Save(ctx, programs, m, file) })

@@ -44,6 +44,7 @@ func main() {
 	flag.IntVar(&b.megabytes, "megabytes", 1_000, "how much data is caught up on, maintained, and restored")
 	flag.StringVar(&b.dir, "dir", "", "keep data directories here, on a real disk (default: target/bench)")
 	flag.IntVar(&b.minutes, "minutes", 60, "how long the steady writes last")
+	flag.StringVar(&b.cgroup, "cgroup", "", "a `directory` of the memory controller, in which the row '^scarce' makes a group")
 	flag.StringVar(&b.floor, "floor", "", "the server that does no work")
 	flag.StringVar(&b.chart, "chart", "", "draw the CPU per request into this SVG `file`")
 	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put'; the long rows run only if picked, as by '^long'")
@@ -139,7 +140,9 @@ func selectRows(rows []row, filter string) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
-	selected := slices.DeleteFunc(rows, func(r row) bool { return !pattern.MatchString(r.name) || (filter == "" && r.isLong()) })
+	selected := slices.DeleteFunc(rows, func(r row) bool {
+		return !pattern.MatchString(r.name) || (filter == "" && (r.isLong() || r.name == scarceMemoryRow))
+	})
 	if len(selected) == 0 {
 		return nil, errors.New("no row matches --rows")
 	}

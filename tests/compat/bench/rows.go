@@ -24,6 +24,9 @@ type row struct {
 // isLong is for a row that runs only when it is asked for, once, and on Quorate alone.
 func (r row) isLong() bool { return strings.HasPrefix(r.name, "long: ") }
 
+// This row needs a cgroup, so it too runs only when it is asked for.
+const scarceMemoryRow = "scarce memory: gets among 1 GB, with 250 MB"
+
 // An experiment gets a fresh cluster for each round.
 type experiment interface {
 	// configure changes the servers' default settings.
@@ -35,6 +38,7 @@ type experiment interface {
 type sizes struct {
 	scale                                   float64
 	permissions, cycles, megabytes, minutes int
+	cgroup                                  string
 }
 
 func (s sizes) areValid() bool {
@@ -98,6 +102,7 @@ func (s sizes) rows() []row {
 		{name: fmt.Sprintf("a new member catches up on %d MB", s.megabytes), experiment: catchUp(s.megabytes)},
 		{name: fmt.Sprintf("maintenance of %d MB under write load", s.megabytes), experiment: maintenance(s.megabytes)},
 		{name: fmt.Sprintf("restore and backup of %d MB", s.megabytes), experiment: heap(s.megabytes)},
+		{name: scarceMemoryRow, experiment: withScarceMemory(s.cgroup)},
 		{name: "long: a million keys of 1 KB, one member", experiment: growth{restart{Keys: 1_000_000, Versions: 1, ValueBytes: 1000}}},
 		{name: "long: ten million keys of 1 KB, one member", experiment: growth{restart{Keys: 10_000_000, Versions: 1, ValueBytes: 1000}}},
 		{name: "long: 100,000 leases over 10,000 connections, one member", experiment: clientLoad{1, 10_000, 10_000, 100_000, manyLeases}},

@@ -181,20 +181,24 @@ func revoke(ctx context.Context, m *cluster.Member, _ snapshot.Synthetic) (measu
 	})
 }
 
-// getCold takes the file out of the page cache while the member is stopped. etcd reads all of it as it starts.
-func getCold(ctx context.Context, m *cluster.Member, history snapshot.Synthetic) (measurement, error) {
-	const gets = 200
+// stopAndEvict takes the database out of the page cache.
+func stopAndEvict(m *cluster.Member) error {
 	stopErr := m.Stop(syscall.SIGTERM)
 	file, err := os.Open(filepath.Join(m.DataDir(), "member/snap/db"))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer file.Close()
-	if err := errors.Join(stopErr, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), m.Start(), awaitHealthyAtLength(ctx, m)); err != nil {
+	return errors.Join(stopErr, unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close())
+}
+
+// getCold counts what the start reads apart, since etcd reads the whole file then.
+func getCold(ctx context.Context, m *cluster.Member, history snapshot.Synthetic) (measurement, error) {
+	const gets = 200
+	if err := errors.Join(stopAndEvict(m), m.Start(), awaitHealthyAtLength(ctx, m)); err != nil {
 		return nil, err
 	}
 	before, beforeErr := ioBytes(m, "read_bytes")
-	_, err = inParallel(1, gets, restart(history).getAtRandom(ctx, m))
+	_, err := inParallel(1, gets, restart(history).getAtRandom(ctx, m))
 	after, afterErr := ioBytes(m, "read_bytes")
 	return measurement{
 		{name: "read at the start, MiB", value: before / (1 << 20), decimals: 1},

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"sync"
 	"syscall"
@@ -105,8 +104,6 @@ func asALearner(c *cluster.Cluster, l *scenario) []func() error {
 	}
 }
 
-var crashPattern = regexp.MustCompile(`(?m)^crashed (\w+ the \w+ \w+) .*/m\d+(/.*)?$`)
-
 // crashAt returns the point at which the victim crashed, or nothing if it lived to the end.
 func crashAt(t *testing.T, steps func(*cluster.Cluster, *scenario) []func() error, k diskSetting, points int) string {
 	programs := clustertest.Programs(t)
@@ -125,14 +122,14 @@ func crashAt(t *testing.T, steps func(*cluster.Cluster, *scenario) []func() erro
 	}
 	d.heal()
 	_ = l.victim.Stop(syscall.SIGKILL) // It has probably ended already.
-	crash := crashPattern.FindStringSubmatch(l.victim.Log())
-	if crash == nil {
+	crash := crashPoint(l.victim)
+	if crash == "" {
 		require.NoError(t, err)
 		return ""
 	}
-	require.NoError(t, errors.Join(l.start(), l.write(1, 10), l.count()), crash[0])
-	require.False(t, l.victim.HasExited(), crash[0])
-	return crash[1] + " ." + regexp.MustCompile(`\d+`).ReplaceAllString(crash[2], "N")
+	require.NoError(t, errors.Join(l.start(), l.write(1, 10), l.count()), crash)
+	require.False(t, l.victim.HasExited(), crash)
+	return crash
 }
 
 func TestACrashBeforeOrAfterEachSyncAndRenameLosesNothing(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -54,4 +55,15 @@ func (d *disk) heal() {
 	for k := range diskSettingCount {
 		d.set(k, 0)
 	}
+}
+
+var crashPattern = regexp.MustCompile(`(?m)^crashed (\w+ the \w+ \w+) .*/m\d+(/.*)?$`)
+
+// crashPoint is where a countdown ended the member, with N for any number, or else empty.
+func crashPoint(m *cluster.Member) string {
+	crash := crashPattern.FindStringSubmatch(m.Log())
+	if crash == nil {
+		return ""
+	}
+	return crash[1] + " ." + regexp.MustCompile(`\d+`).ReplaceAllString(crash[2], "N")
 }

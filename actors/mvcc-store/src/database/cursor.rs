@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, Range};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use quorate_runtime::Fault;
 
 use super::sorted_rows::{RowRef, SortedRows};
@@ -25,12 +25,20 @@ impl RowValue<'_> {
     /// The bytes from `offset` on. They are copied if sharing them would keep much else in memory.
     pub fn to_bytes(&self, offset: usize) -> Bytes {
         match self {
-            Self::Shared(bytes) => bytes.slice(offset..),
             Self::InBlock(block, value) if 2 * value.len() > block.len() => {
-                block.slice(value.start + offset..value.end)
+                self.clone().into_shared(offset)
             }
+            Self::Shared(bytes) => bytes.slice(offset..),
             _ => Bytes::copy_from_slice(&self[offset..]),
         }
+    }
+
+    /// For a reader who keeps the block's other rows too.
+    pub fn into_shared(self, offset: usize) -> Bytes {
+        let Self::InBlock(mut block, value) = self else { return self.to_bytes(offset) };
+        block.truncate(value.end);
+        block.advance(value.start + offset);
+        block
     }
 }
 

@@ -10,16 +10,20 @@ use super::versions::{KeyVersion, VersionScan};
 use crate::ReadView;
 use crate::records::Position;
 
+/// After this much of adjacent versions, keeping one's whole block in memory wastes little.
+const RUN_BYTES_MIN: usize = 16 << 10;
+
 /// Reads versions at any positions.
 pub struct VersionCursor<'a> {
     store: &'a ReadView,
     last: Position,
     scan: Option<VersionScan<'a>>,
+    run_bytes: usize,
 }
 
 impl<'a> VersionCursor<'a> {
     pub fn new(store: &'a ReadView) -> Self {
-        Self { store, last: Position::NONE, scan: None }
+        Self { store, last: Position::NONE, scan: None, run_bytes: 0 }
     }
 
     pub fn version(&mut self, position: Position) -> Result<KeyVersion<'a>, Fault> {
@@ -29,12 +33,15 @@ impl<'a> VersionCursor<'a> {
                 Some(scan) => scan,
                 None => self.store.versions(position)?,
             };
-            if let Some(next) = scan.next().transpose()?.filter(|next| next.position == position) {
-                self.scan = Some(scan);
+            if let Some(mut next) =
+                scan.next().transpose()?.filter(|next| next.position == position)
+            {
+                next.is_in_a_run = self.run_bytes >= RUN_BYTES_MIN;
+                (self.scan, self.run_bytes) = (Some(scan), self.run_bytes + next.encoded().len());
                 return Ok(next);
             }
         }
-        self.scan = None;
+        (self.scan, self.run_bytes) = (None, 0);
         self.store.version(position)
     }
 }

@@ -171,7 +171,7 @@ impl ReadView {
             if bytes >= max_bytes {
                 break;
             }
-            let kv = to_key_value(request, &versions.version(*position)?);
+            let kv = to_key_value(request, versions.version(*position)?);
             bytes += kv.encoded().len();
             kvs.push(kv);
         }
@@ -194,7 +194,7 @@ impl ReadView {
                 chunk.next = Some(Bytes::copy_from_slice(key));
                 return Ok(ControlFlow::Break(()));
             }
-            let kv = to_key_value(request, &versions.version(position)?);
+            let kv = to_key_value(request, versions.version(position)?);
             bytes += kv.encoded().len();
             chunk.kvs.push(kv);
             Ok(ControlFlow::Continue(()))
@@ -228,7 +228,7 @@ impl RangePage<'_> {
         let version = read()?;
         let bytes = if self.request.keys_only { version.fields().key } else { version.encoded() };
         if (self.reserve)(KEY_VALUE_OVERHEAD_BYTES + bytes.len()) {
-            self.kvs.push(to_key_value(self.request, &version));
+            self.kvs.push(to_key_value(self.request, version));
         }
         Ok(())
     }
@@ -243,9 +243,10 @@ fn passes_filters(request: &RangeRequest, version: &KeyVersion<'_>) -> bool {
         && within(create_revision, request.min_create_revision, request.max_create_revision)
 }
 
-fn to_key_value(request: &RangeRequest, version: &KeyVersion<'_>) -> KeyValue {
+fn to_key_value(request: &RangeRequest, version: KeyVersion<'_>) -> KeyValue {
     if !request.keys_only {
-        return version.key_value();
+        // A filter may have left out the rest of its block.
+        return if request.has_filters() { version.key_value() } else { version.into_key_value() };
     }
     // etcd answers from its index, which lacks the lease, unless it needs the values to sort by.
     let fields = version.fields();

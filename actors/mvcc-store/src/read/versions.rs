@@ -18,6 +18,8 @@ pub struct KeyVersion<'a> {
     pub previous: Position,
     row: RowValue<'a>,
     links_bytes: usize,
+    /// Its reader has taken many versions just before it, and so most of its block.
+    pub(super) is_in_a_run: bool,
 }
 
 // A walk along such a link might never end.
@@ -32,7 +34,7 @@ impl<'a> KeyVersion<'a> {
         if previous >= position {
             return Err(links_forward());
         }
-        Ok(Self { position, previous, row, links_bytes })
+        Ok(Self { position, previous, row, links_bytes, is_in_a_run: false })
     }
 
     pub fn encoded(&self) -> &[u8] {
@@ -45,6 +47,13 @@ impl<'a> KeyVersion<'a> {
 
     pub fn key_value(&self) -> KeyValue {
         KeyValue::from_encoded(self.row.to_bytes(self.links_bytes))
+    }
+
+    pub(super) fn into_key_value(self) -> KeyValue {
+        match self.is_in_a_run {
+            true => KeyValue::from_encoded(self.row.into_shared(self.links_bytes)),
+            false => self.key_value(),
+        }
     }
 }
 

@@ -27,24 +27,35 @@ impl ReadView {
         Ok(())
     }
 
-    /// Adds a version to the history, and brings the index and the leases' keys into line.
-    pub(crate) fn add_version(
+    fn add_version(
         &mut self,
         position: Position,
         before: &IndexRow<'_>,
         fields: &KeyValueFields<'_>,
     ) -> KeyValue {
         let mut row = Vec::with_capacity(LINK_BYTES_MAX + fields.encoded_len_max());
-        let (mut index_row, lease) =
-            (Vec::with_capacity(8 * LINK_BYTES_MAX), LeaseId(fields.lease));
-        before.add(position, lease, self.compacted(), (&mut row, &mut index_row));
+        self.index_version(position, before, fields, &mut row);
         let links_bytes = row.len();
         fields.encode_to(&mut row);
-        let row = bytes::Bytes::from(row);
+        let (key, row) = (SmallBytes::copy(&position.encode()), bytes::Bytes::from(row));
         let current = KeyValue::from_encoded(row.slice(links_bytes..));
+        self.view_mut().active.set(Table::History, key, Some(row.into()));
+        current
+    }
+
+    /// Brings the index and the leases' keys into line with a new version, and begins its history row.
+    pub(crate) fn index_version(
+        &mut self,
+        position: Position,
+        before: &IndexRow<'_>,
+        fields: &KeyValueFields<'_>,
+        history_row: &mut Vec<u8>,
+    ) {
+        let (mut index_row, lease) =
+            (Vec::with_capacity(8 * LINK_BYTES_MAX), LeaseId(fields.lease));
+        before.add(position, lease, self.compacted(), (history_row, &mut index_row));
 
         let view = self.view_mut();
-        view.active.set(Table::History, SmallBytes::copy(&position.encode()), Some(row.into()));
         let index_row = Some(SmallBytes::copy(&index_row));
         view.active.set(Table::Index, SmallBytes::copy(fields.key), index_row);
 
@@ -59,7 +70,6 @@ impl ReadView {
         view.progress.revision = position.revision.0;
         let live_keys = view.progress.live_keys + u64::from(!position.tombstone);
         view.progress.live_keys = live_keys.saturating_sub(before.latest().holds_a_value().into());
-        current
     }
 }
 

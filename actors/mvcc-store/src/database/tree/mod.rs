@@ -27,6 +27,8 @@ use super::sorted_rows::{RowRef, SortedRows};
 /// scan asks for this much of the file at every so many leaves.
 const AHEAD_BYTES: usize = 256 << 10;
 const AHEAD_LEAVES: usize = 32;
+/// A scan goes past the caches after so many leaves, since it would only push out what others use.
+const CACHED_LEAVES_MAX: usize = 256;
 
 #[derive(Clone)]
 pub struct Tree {
@@ -159,7 +161,11 @@ impl TreeCursor<'_> {
     fn load_child(&mut self, branch: &SortedRows, place: usize) -> Result<SortedRows, Fault> {
         let height = self.tree.height - self.path.len() - 1;
         self.leaves_read += usize::from(height == 0);
-        self.tree.node(self.reader, child(branch, place)?, height, ahead_of(self.leaves_read))
+        let (block, ahead) = (child(branch, place)?, ahead_of(self.leaves_read));
+        match self.leaves_read {
+            ..=CACHED_LEAVES_MAX => self.tree.node(self.reader, block, height, ahead),
+            _ => self.reader.load(self.tree.table, block, ahead),
+        }
     }
 
     fn descend(&mut self, mut node: SortedRows, from: &[u8]) -> Result<(), Fault> {
