@@ -28,11 +28,15 @@ impl BlockRef {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Fault> {
+        Self::decode_with_rest(bytes).map(|(block, _)| block)
+    }
+
+    pub fn decode_with_rest(bytes: &[u8]) -> Result<(Self, &[u8]), Fault> {
         let decode = || {
             let (checksum, mut rest) = bytes.split_first_chunk()?;
             let number = decode_varint(&mut rest).ok()?;
             let length = u32::try_from(decode_varint(&mut rest).ok()?).ok()? as usize;
-            Some(Self { number, length, checksum: u32::from_le_bytes(*checksum) })
+            Some((Self { number, length, checksum: u32::from_le_bytes(*checksum) }, rest))
         };
         decode().ok_or_else(|| damaged("a reference to a block is malformed"))
     }

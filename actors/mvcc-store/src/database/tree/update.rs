@@ -9,15 +9,21 @@
 //! old    [A  B  C  D]        changes fall in B and C
 //! new    [A  B' B" C' D]     A and D are the same blocks
 //! ```
+//!
+//! A large value has a leaf to itself, and the reference to that leaf is followed by the row's key. So
+//! such a value is not read in order to delete it, nor to add rows after it.
 
 use std::iter::Peekable;
 
+use super::Tree;
 use super::packer::{Following, Packer, separator};
-use super::{Tree, child};
 use crate::database::WriteError;
 use crate::database::block_ref::{BLOCK_BYTES_MAX, BlockRef, PAGE_BYTES};
 use crate::database::blocks::{BlockReader, BlockWriter};
-use crate::database::sorted_rows::{RowRef, SortedRows};
+use crate::database::sorted_rows::{RowRef, RowsBuilder, SortedRows};
+
+/// A longer key would cost its branch more than it saves.
+const SOLE_KEY_BYTES_MAX: usize = 64;
 
 struct TreeUpdate<'u, 'f, I: Iterator> {
     tree: &'u Tree,
@@ -42,7 +48,7 @@ impl Tree {
             return Ok(self.clone());
         }
         match self.root {
-            Some(root) => update.visit(root, self.height, &[], None)?,
+            Some(root) => update.visit(&root.encode(), self.height, &[], None)?,
             None => update.merge(&SortedRows::default(), None)?,
         }
         update.finish()
@@ -58,23 +64,31 @@ impl<'c, I: Iterator<Item = RowRef<'c>>> TreeUpdate<'_, '_, I> {
     /// The block holds the keys from `start` and before `end`.
     fn visit(
         &mut self,
-        block: BlockRef,
+        reference: &[u8],
         height: usize,
         start: &[u8],
         end: Option<&[u8]>,
     ) -> Result<(), WriteError> {
         let first_change = self.next_change_before(end);
-        if first_change.is_none() && self.keep(block, height, start)? {
+        if first_change.is_none() && self.keep(reference, height, start)? {
             return Ok(());
         }
-        let node = self.reader.load(self.tree.table, block, 0)?;
+        let (block, sole_key) = BlockRef::decode_with_rest(reference)?;
+        let is_known = !sole_key.is_empty() && first_change.is_some_and(|first| first >= sole_key);
+        let node = match is_known {
+            true => SortedRows::default(),
+            false => self.reader.load(self.tree.table, block, 0)?,
+        };
         let (mut key, mut next_key) = (Vec::new(), Vec::new());
         if height == 0 {
-            // Rows that are appended to a full leaf need not copy it. It may hold a large value.
-            node.copy_key(node.len().saturating_sub(1), &mut key);
+            match node.len().checked_sub(1) {
+                Some(last) => node.copy_key(last, &mut key),
+                None => key.extend_from_slice(sole_key),
+            }
+            // Rows that are appended to a full leaf need not copy it.
             let appended = first_change.filter(|first| **first > *key);
             if let Some(first) = appended.filter(|_| block.length > PAGE_BYTES * 3 / 4)
-                && self.keep(block, 0, start)?
+                && self.keep(reference, 0, start)?
             {
                 self.packers[0].separator = separator(&key, first);
                 return self.merge(&SortedRows::default(), end);
@@ -91,22 +105,22 @@ impl<'c, I: Iterator<Item = RowRef<'c>>> TreeUpdate<'_, '_, I> {
             let is_last = place + 1 == node.len();
             node.copy_key(place + 1, &mut next_key);
             let end = if is_last { end } else { Some(&next_key[..]) };
-            self.visit(child(&node, place)?, height - 1, &key, end)?;
+            self.visit(node.row(place).1.unwrap_or_default(), height - 1, &key, end)?;
             std::mem::swap(&mut key, &mut next_key);
         }
         Ok(())
     }
 
     /// Lists the block unchanged, unless the rows before it are too few to stand alone.
-    fn keep(&mut self, block: BlockRef, height: usize, start: &[u8]) -> Result<bool, WriteError> {
+    fn keep(&mut self, reference: &[u8], height: usize, start: &[u8]) -> Result<bool, WriteError> {
         for level in 0..=height {
             let is_underfull = self.packers.get(level).is_some_and(Packer::is_underfull);
-            if is_underfull && block.length <= BLOCK_BYTES_MAX {
+            if is_underfull && BlockRef::decode(reference)?.length <= BLOCK_BYTES_MAX {
                 return Ok(false);
             }
             self.cut(level, Following::Block)?;
         }
-        self.push(height + 1, (start, Some(&block.encode())))?;
+        self.push(height + 1, (start, Some(reference)))?;
         Ok(true)
     }
 
@@ -137,7 +151,28 @@ impl<'c, I: Iterator<Item = RowRef<'c>>> TreeUpdate<'_, '_, I> {
         while self.packers.len() <= level {
             self.packers.push(Packer::new(false));
         }
+        if let (0, (key, Some(value))) = (level, row)
+            && value.len() > BLOCK_BYTES_MAX
+            && key.len() <= SOLE_KEY_BYTES_MAX
+        {
+            return self.add_sole_row(key, value);
+        }
         if self.packers[level].push(row) { self.cut(level, Following::Rows) } else { Ok(()) }
+    }
+
+    /// It bypasses the packer, which would copy it twice more.
+    fn add_sole_row(&mut self, key: &[u8], value: &[u8]) -> Result<(), WriteError> {
+        let rows = self.packers[0].rows();
+        let start = match rows.len().checked_sub(1) {
+            Some(last) => separator(rows.row(last).0, key),
+            None => self.packers[0].separator.clone(),
+        };
+        self.cut(0, Following::End)?;
+        self.packers[0].separator = [key, &[0]].concat();
+        let mut leaf = RowsBuilder::with_capacity(value.len() + 2 * SOLE_KEY_BYTES_MAX);
+        leaf.push((key, Some(value)));
+        let reference = [&self.writer.add(&leaf.finish())?.encode(), key].concat();
+        self.push(1, (&start, Some(&reference)))
     }
 
     fn cut(&mut self, level: usize, following: Following) -> Result<(), WriteError> {
