@@ -9,6 +9,7 @@ const API: &[&str] = &[
     "etcdserverpb/lease.proto",
     "etcdserverpb/maintenance.proto",
     "etcdserverpb/watch.proto",
+    "quoratepb/inspect.proto",
     "v3electionpb/election.proto",
     "v3lockpb/lock.proto",
 ];
@@ -23,6 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "grpc",
         "mvccpb",
         "quorate",
+        "quoratepb",
         "v3electionpb",
         "v3lockpb",
     ] {

@@ -1,4 +1,4 @@
-//! The etcd v3 API, and Quorate's peer and disk formats, as Rust types.
+//! The etcd v3 API, and Quorate's own calls and its peer and disk formats, as Rust types.
 //!
 //! Everything is generated from the .proto files beside this crate, except [`KeyValue`], which
 //! stays encoded from the disk to the socket.
@@ -42,6 +42,10 @@ pub mod mvccpb {
 
 pub mod quorate {
     tonic::include_proto!("quorate");
+}
+
+pub mod quoratepb {
+    tonic::include_proto!("quoratepb");
 }
 
 pub mod v3electionpb {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use quorate_auth_store::{Authenticator, Issued};
 use quorate_messages::Envelope;
 use quorate_model::access::{Access, ROOT};
+use quorate_model::text::shorten;
 use quorate_model::{Caller, Error};
 use quorate_proto::authpb::Permission;
 use quorate_proto::authpb::permission::Type;
@@ -12,11 +13,14 @@ use quorate_proto::etcdserverpb::auth_server::Auth;
 use quorate_proto::etcdserverpb::{self as pb, ResponseHeader};
 use quorate_proto::quorate::auth_change::Kind;
 use quorate_proto::quorate::{AuthChange, command};
+use quorate_runtime::Stage;
 use tonic::{Request, Response, Status};
 
 use super::handles::{Linearizer, MemberStatus, Permissions, Proposer};
 use super::request::open;
+use super::subjects::Subject;
 use crate::rpc::{Answer, Deadlines};
+use crate::telemetry::RateLimit;
 
 pub struct AuthService {
     pub proposer: Arc<Proposer>,
@@ -25,6 +29,20 @@ pub struct AuthService {
     pub permissions: Arc<Permissions>,
     pub status: Arc<MemberStatus>,
     pub deadlines: Deadlines,
+    /// For their lines in the log.
+    pub failed_logins: RateLimit,
+}
+
+/// bcrypt is slow by design, so it has a span and a stage of its own.
+async fn with_password<T>(
+    envelope: &Envelope,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    envelope.timeline.enter(Stage::Password);
+    let span = envelope.trace.span("auth.hash_password");
+    let result = work.await.inspect_err(|error| span.fail(error));
+    envelope.timeline.enter(Stage::Reply);
+    result
 }
 
 impl AuthService {
@@ -43,7 +61,7 @@ impl AuthService {
         Ok(self.header())
     }
 
-    async fn submit<T>(
+    async fn submit<T: Subject>(
         &self,
         request: Request<T>,
         kind: fn(T) -> Kind,
@@ -72,7 +90,17 @@ impl Auth for AuthService {
     ) -> Answer<pb::AuthenticateResponse> {
         let (envelope, pb::AuthenticateRequest { name, password }) = open(request)?;
         self.linearizer.linearize(&envelope).await?;
-        let token = match self.authenticator.log_in(name, &password).await? {
+        let user = shorten(&name);
+        let issued = with_password(&envelope, self.authenticator.log_in(name, &password)).await;
+        if let Err(error @ (Error::AuthFailed | Error::NoPasswordUser | Error::PasswordTooLong)) =
+            issued
+            && let Some(not_logged) = self.failed_logins.admit()
+        {
+            let (client, not_logged) =
+                (envelope.client, Some(not_logged).filter(|count| *count > 0));
+            tracing::warn!(user, %client, %error, not_logged, "invalid authentication was requested");
+        }
+        let token = match issued? {
             Issued::Jwt(token) => token,
             Issued::Simple(secret, login) => {
                 self.proposer.write(&self.deadlines.internal(&envelope), *login).await?;
@@ -103,7 +131,8 @@ impl Auth for AuthService {
         let password = std::mem::take(&mut request.password);
         let brings_hash = password.is_empty() && !request.hashed_password.is_empty();
         if !brings_hash && !request.options.is_some_and(|options| options.no_password) {
-            request.hashed_password = self.authenticator.hash_password(password).await?;
+            request.hashed_password =
+                with_password(&envelope, self.authenticator.hash_password(password)).await?;
         }
         let header = self.change(&self.deadlines.renew(&envelope), Kind::UserAdd(request)).await?;
         Ok(Response::new(pb::AuthUserAddResponse { header }))
@@ -115,8 +144,11 @@ impl Auth for AuthService {
     ) -> Answer<pb::AuthUserChangePasswordResponse> {
         let (envelope, mut request) = open(request)?;
         if !request.password.is_empty() {
-            request.hashed_password =
-                self.authenticator.hash_password(std::mem::take(&mut request.password)).await?;
+            request.hashed_password = with_password(
+                &envelope,
+                self.authenticator.hash_password(std::mem::take(&mut request.password)),
+            )
+            .await?;
         }
         let header = self
             .change(&self.deadlines.renew(&envelope), Kind::UserChangePassword(request))

@@ -12,7 +12,7 @@ use quorate_proto::quorate::{MemberChange, MembersChanged, leader_request, leade
 use tonic::{Request, Response};
 
 use super::handles::{Leader, Linearizer, MemberStatus};
-use super::request::open;
+use super::request::{answer, open, open_noted};
 use crate::config::Url;
 use crate::rpc::Answer;
 
@@ -45,16 +45,20 @@ impl Cluster for ClusterService {
         &self,
         request: Request<pb::MemberAddRequest>,
     ) -> Answer<pb::MemberAddResponse> {
-        let (envelope, pb::MemberAddRequest { peer_ur_ls, is_learner }) = open(request)?;
+        let (envelope, pb::MemberAddRequest { peer_ur_ls, is_learner }, notes) =
+            open_noted(request)?;
         let mut peer_ur_ls = peer_urls(&peer_ur_ls)?;
         peer_ur_ls.sort();
         let added = pb::Member { peer_ur_ls, is_learner, ..Default::default() };
         let changed = self.change(envelope, Kind::Add(added.clone())).await?;
-        Ok(Response::new(pb::MemberAddResponse {
-            header: self.header(),
-            member: Some(pb::Member { id: changed.member_id, ..added }),
-            members: changed.members,
-        }))
+        Ok(answer(
+            &notes,
+            pb::MemberAddResponse {
+                header: self.header(),
+                member: Some(pb::Member { id: changed.member_id, ..added }),
+                members: changed.members,
+            },
+        ))
     }
 
     async fn member_remove(

@@ -19,7 +19,7 @@ use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Streaming};
 
 use super::handles::{Leader, Linearizer, MemberStatus, Permissions, Proposer, outcome};
-use super::request::{open, open_stream};
+use super::request::{answer, open, open_noted, open_stream};
 use crate::net::memory::Charge;
 use crate::rpc::{Answer, ResponseBudget, ResponsePermit, keep_alives};
 
@@ -50,9 +50,15 @@ impl Lease for LeaseService {
         let renewals = requests.map(move |request| {
             let (origin, leader, status) = (origin.clone(), leader.clone(), status.clone());
             async move {
-                let (envelope, _span) = origin.next_request("lease.keep_alive").await;
-                let answer =
-                    leader.ask(envelope, leader_request::Kind::KeepAlive(request?)).await?;
+                let (request, (envelope, mut span)) =
+                    (request?, origin.next_request("lease.keep_alive").await);
+                // Renewals are many, and a refusal ends the stream, which is reported anyway.
+                let caller = envelope.trace.is_sampled().then(|| envelope.caller.clone());
+                let answer = leader.ask(envelope, leader_request::Kind::KeepAlive(request)).await;
+                if let Some(caller) = &caller {
+                    origin.report(caller, &request, answer.as_ref().err().copied(), &mut span);
+                }
+                let answer = answer?;
                 let leader_response::Kind::KeepAlive(mut response) = answer else {
                     return Err(Error::NotCapable.into());
                 };
@@ -67,18 +73,18 @@ impl Lease for LeaseService {
         &self,
         request: Request<pb::LeaseGrantRequest>,
     ) -> Answer<pb::LeaseGrantResponse> {
-        let (envelope, request) = open(request)?;
-        Ok(Response::new(self.grant(&envelope, request).await?))
+        let (envelope, request, notes) = open_noted(request)?;
+        Ok(answer(&notes, self.grant(&envelope, request).await?))
     }
 
     async fn lease_revoke(
         &self,
         request: Request<pb::LeaseRevokeRequest>,
     ) -> Answer<pb::LeaseRevokeResponse> {
-        let (envelope, request) = open(request)?;
+        let (envelope, request, notes) = open_noted(request)?;
         let revision =
             outcome!(At, self.proposer.write(&envelope, Kind::LeaseRevoke(request)).await?);
-        Ok(Response::new(pb::LeaseRevokeResponse { header: self.status.header(revision) }))
+        Ok(answer(&notes, pb::LeaseRevokeResponse { header: self.status.header(revision) }))
     }
 
     async fn lease_time_to_live(

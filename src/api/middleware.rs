@@ -16,14 +16,16 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::handles::{Callers, Credentials, Lifecycle, MemberStatus, Permissions, Phase};
-use super::request::Origin;
-use crate::rpc::{Call, Deadlines, Method, Methods, RecentCalls, is_unavailable, request_body};
+use super::request::{AdmittedCall, Origin};
+use crate::rpc::{
+    Call, CallNotes, Deadlines, Method, Methods, Observers, is_unavailable, request_body,
+};
 use crate::telemetry::Sampling;
 
 pub struct Middleware {
     pub methods: Methods,
     pub sampling: Arc<Sampling>,
-    pub recent: Arc<RecentCalls>,
+    pub observers: Arc<Observers>,
     pub deadlines: Deadlines,
     pub callers: Arc<Callers>,
     pub permissions: Arc<Permissions>,
@@ -46,41 +48,58 @@ impl Middleware {
         let (parent, timeline) = (self.sampling.parent(request.headers()), Timeline::start());
         let span = self.sampling.begin(parent, &method.path[1..]);
         let trace = span.context();
-        let call = Call::begin(method.clone(), span, timeline.clone(), self.recent.clone());
+        let call = Call::begin(
+            method.clone(),
+            request.extensions(),
+            span,
+            timeline.clone(),
+            self.observers.clone(),
+        );
         let client_deadline = self.deadlines.of_client(request.headers());
         let deadline = client_deadline.unwrap_or_else(|| self.deadlines.next());
-        let envelope = Envelope { caller: Caller::Anonymous, trace, deadline, timeline };
+        let (caller, client) =
+            (Caller::Anonymous, request.extensions().get().copied().unwrap_or_default());
+        let envelope = Envelope { caller, client, unix_ms: 0, trace, deadline, timeline };
         let needs_leader = request.headers().get("hasleader").is_some_and(|value| value == "true");
 
         let credentials = Credentials::of(&request);
         let charge = request_body::charge(&request);
 
-        let mut response = match self.admit(method, &credentials, envelope, needs_leader).await {
-            Ok(envelope) => {
-                envelope.timeline.enter(Stage::Receive);
-                request.extensions_mut().insert(envelope);
-                if method.descriptor.is_client_streaming() {
-                    request.extensions_mut().insert(Arc::new(Origin {
-                        credentials,
-                        parent,
-                        stream: trace,
-                        callers: self.callers.clone(),
-                        sampling: self.sampling.clone(),
-                        deadlines: self.deadlines,
-                    }));
-                }
-                let answer = call.span().instrument(request_body::serve(method, request, &charge));
-                if method.is_lock_or_election {
-                    match future::select(answer, self.interruption(needs_leader)).await {
-                        Either::Left((response, _)) => response,
-                        Either::Right((error, _)) => Status::from(error).into_http(),
+        let mut response =
+            match self.admit(method, &credentials, envelope, needs_leader, &call.notes).await {
+                Ok(envelope) => {
+                    envelope.timeline.enter(Stage::Receive);
+                    request.extensions_mut().insert(AdmittedCall(envelope, call.notes.clone()));
+                    if method.descriptor.is_client_streaming() {
+                        request.extensions_mut().insert(Arc::new(Origin {
+                            method: method.clone(),
+                            credentials,
+                            client,
+                            observers: self.observers.clone(),
+                            parent,
+                            stream: trace,
+                            callers: self.callers.clone(),
+                            sampling: self.sampling.clone(),
+                            deadlines: self.deadlines,
+                        }));
                     }
-                } else {
-                    answer.await
+                    let answer = call.span().instrument(request_body::serve(
+                        method,
+                        request,
+                        &charge,
+                        &call.notes,
+                    ));
+                    if method.is_lock_or_election {
+                        match future::select(answer, self.interruption(needs_leader)).await {
+                            Either::Left((response, _)) => response,
+                            Either::Right((error, _)) => Status::from(error).into_http(),
+                        }
+                    } else {
+                        answer.await
+                    }
                 }
-            }
-            Err(refusal) => Status::from(refusal).into_http(),
-        };
+                Err(refusal) => Status::from(refusal).into_http(),
+            };
         // It must not look as if the cluster had failed when the client's own time ran out.
         if client_deadline.is_some()
             && is_unavailable(&response)
@@ -97,6 +116,7 @@ impl Middleware {
         credentials: &Credentials,
         envelope: Envelope,
         needs_leader: bool,
+        notes: &CallNotes,
     ) -> Result<Envelope, Error> {
         if method.needs_voter && self.status.is_learner() {
             return Err(Error::NotForLearners);
@@ -112,6 +132,7 @@ impl Middleware {
         let is_endless = method.descriptor.is_client_streaming();
         let _span = (!is_endless).then(|| envelope.trace.span("auth.check"));
         let envelope = self.callers.identify(credentials, envelope).await;
+        notes.lock().name_caller(&envelope.caller);
         self.permissions
             .authorize(&envelope, |access, caller| method.need.check(access, caller))
             .await?;

@@ -16,12 +16,14 @@ mod gateway;
 mod handles;
 mod health;
 mod http;
+mod inspect;
 mod kv;
 mod lease;
 mod maintenance;
 mod middleware;
 mod request;
 mod services;
+mod subjects;
 mod watch;
 
 use std::sync::Arc;
@@ -37,6 +39,7 @@ use self::http::{cors, debug, metrics, probes};
 use crate::config::Settings;
 use crate::net::http2::is_grpc;
 use crate::rpc::ResponsePermit;
+use crate::telemetry::AuditLog;
 use middleware::Middleware;
 
 pub use self::http::probes::version_json;
@@ -60,14 +63,19 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new(dependencies: Dependencies, settings: &Arc<Settings>, registry: &Metrics) -> Self {
-        let (grpc, probes) = services::build(dependencies, settings, registry);
+    pub fn new(
+        dependencies: Dependencies,
+        settings: &Arc<Settings>,
+        audit: Option<AuditLog>,
+        registry: &Metrics,
+    ) -> Self {
+        let (grpc, probes) = services::build(dependencies, settings, audit, registry);
         let (status, grpc) = (grpc.status.clone(), Arc::new(grpc));
         let metrics = metrics::routes(registry.clone(), status.clone(), settings.clone());
         let probes = probes::routes(probes).merge(metrics);
         let mut http = probes.clone().merge(debug::variable_routes(status));
         if settings.serves_debug_pages() {
-            http = http.merge(debug::routes(grpc.recent.clone()));
+            http = http.merge(debug::routes(grpc.observers.clone()));
         }
         if settings.enable_grpc_gateway {
             http = http.merge(gateway::routes(grpc.clone(), settings.max_message_bytes()));

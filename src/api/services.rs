@@ -11,7 +11,7 @@ use quorate_messages::lease::ListLeases;
 use quorate_messages::membership::MembershipRequest;
 use quorate_messages::peer::LeaderCall;
 use quorate_messages::query::StoreQuery;
-use quorate_messages::watch::StreamMessage;
+use quorate_messages::watch::{CountWatchers, StreamMessage};
 use quorate_mvcc_store::ReadPool;
 use quorate_proto::etcdserverpb::auth_server::AuthServer;
 use quorate_proto::etcdserverpb::cluster_server::ClusterServer;
@@ -19,6 +19,7 @@ use quorate_proto::etcdserverpb::kv_server::KvServer;
 use quorate_proto::etcdserverpb::lease_server::LeaseServer;
 use quorate_proto::etcdserverpb::maintenance_server::MaintenanceServer;
 use quorate_proto::health::health_server::HealthServer;
+use quorate_proto::quoratepb::inspect_server::InspectServer;
 use quorate_proto::v3electionpb::election_server::ElectionServer;
 use quorate_proto::v3lockpb::lock_server::LockServer;
 use quorate_runtime::{Batch, Clock, Inbox, Metrics};
@@ -33,6 +34,7 @@ use super::handles::{
 };
 use super::health::HealthService;
 use super::http::probes::{ProbeMetrics, Probes};
+use super::inspect::{InspectService, PacedWalks};
 use super::kv::{KvService, RangeMetrics};
 use super::lease::LeaseService;
 use super::maintenance::{BackupStreams, MaintenanceService};
@@ -40,9 +42,9 @@ use super::middleware::Middleware;
 use super::watch::WatchService;
 use crate::config::Settings;
 use crate::rpc::{
-    Deadlines, Methods, RecentCalls, ResponseBudget, SharedCharges, named, reflection, watch_wire,
+    Deadlines, Methods, Observers, ResponseBudget, SharedCharges, named, reflection, watch_wire,
 };
-use crate::telemetry::Sampling;
+use crate::telemetry::{AuditLog, RateLimit, Sampling};
 
 /// What the API is built from. It is taken apart here, and nothing holds it afterwards.
 pub struct Dependencies {
@@ -52,6 +54,7 @@ pub struct Dependencies {
     pub forwarder: Inbox<Batch<LeaderCall>>,
     pub lessor: Inbox<ListLeases>,
     pub watch_hub: Inbox<StreamMessage>,
+    pub watchers: Inbox<CountWatchers>,
     pub compactions: Inbox<AwaitCompaction>,
     pub defragment: Inbox<Defragment>,
     pub queries: Inbox<StoreQuery>,
@@ -65,7 +68,12 @@ pub struct Dependencies {
     pub clock: Clock,
 }
 
-pub fn build(with: Dependencies, settings: &Settings, metrics: &Metrics) -> (Middleware, Probes) {
+pub fn build(
+    with: Dependencies,
+    settings: &Settings,
+    audit: Option<AuditLog>,
+    metrics: &Metrics,
+) -> (Middleware, Probes) {
     let Dependencies { pool, authenticator, status, disks, lifecycle, clock, .. } = with;
     let deadlines = Deadlines { clock, request_timeout: settings.request_timeout() };
     let (budget, requests) = (ResponseBudget::default(), Arc::new(RequestMetrics::new(metrics)));
@@ -121,6 +129,15 @@ pub fn build(with: Dependencies, settings: &Settings, metrics: &Metrics) -> (Mid
         status: status.clone(),
         promotions: with.promotions,
     };
+    let observers = Arc::new(Observers::new(settings, audit));
+    let walks = Arc::new(PacedWalks {
+        pool: pool.clone(),
+        linearizer: linearizer.clone(),
+        permissions: permissions.clone(),
+        election_timeout: settings.election_timeout.0,
+        turn: Default::default(),
+    });
+    let inspect = InspectService { walks, watch_hub: with.watchers, observers: observers.clone() };
     let maintenance = MaintenanceService {
         proposer: proposer.clone(),
         linearizer: linearizer.clone(),
@@ -141,6 +158,7 @@ pub fn build(with: Dependencies, settings: &Settings, metrics: &Metrics) -> (Mid
         ),
     };
     let auth = AuthService {
+        failed_logins: RateLimit::per_second(10),
         proposer,
         authenticator: authenticator.clone(),
         linearizer: linearizer.clone(),
@@ -176,6 +194,7 @@ pub fn build(with: Dependencies, settings: &Settings, metrics: &Metrics) -> (Mid
         serve!(AuthServer::new(auth)),
         serve!(LockServer::new(LockService(queues.clone()))),
         serve!(ElectionServer::new(ElectionService(queues))),
+        serve!(InspectServer::new(inspect)),
         serve!(HealthServer::new(HealthService { lifecycle: lifecycle.clone() })),
     ];
     services.extend(reflection());
@@ -184,7 +203,7 @@ pub fn build(with: Dependencies, settings: &Settings, metrics: &Metrics) -> (Mid
     let middleware = Middleware {
         methods: Methods::new(services, metrics, settings.metrics),
         sampling: Arc::new(Sampling::new(settings)),
-        recent: Arc::new(RecentCalls::new(settings)),
+        observers,
         deadlines,
         callers: Arc::new(Callers { authenticator, linearizer, client_cert_auth }),
         permissions,

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use quorate_messages::Envelope;
 use quorate_messages::watch::EncodedResponse;
-use quorate_model::KeyRange;
-use quorate_proto::etcdserverpb::WatchRequest;
+use quorate_model::{Error, KeyRange};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
+use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchRequest};
 use tonic::Status;
 
 use super::handles::{Permissions, WatchStreams};
@@ -40,8 +40,11 @@ impl WatchService {
                             stream.release();
                         }
                         Next::Request(Some(WatchRequest { request_union: Some(request) })) => {
-                            let (envelope, _span) = origin.next_request("watch.request").await;
-                            refresh_permissions(&permissions, &envelope, &request).await;
+                            let (envelope, mut span) = origin.next_request("watch.request").await;
+                            if let RequestUnion::CreateRequest(create) = &request {
+                                let refusal = refresh_permissions(&permissions, &envelope, create).await;
+                                origin.report(&envelope.caller, create, refusal, &mut span);
+                            }
                             stream.request(envelope, request).await?;
                         }
                         Next::Request(empty) => half_closed = empty.is_none(),
@@ -52,16 +55,15 @@ impl WatchService {
 }
 
 /// The hub is the one to refuse a watch, in its place among the stream's responses. This makes sure
-/// that it does not refuse by permissions that are out of date.
+/// that it does not refuse by permissions that are out of date, and returns its reason if it will.
 async fn refresh_permissions(
     permissions: &Permissions,
     envelope: &Envelope,
-    request: &RequestUnion,
-) {
-    if let RequestUnion::CreateRequest(create) = request {
-        let keys = KeyRange::new(&create.key, &create.range_end);
-        let _ = permissions.authorize(envelope, |access, caller| access.read(caller, &keys)).await;
-    }
+    create: &WatchCreateRequest,
+) -> Option<Error> {
+    let (key, range_end) = quorate_watch_hub::watched_keys(create);
+    let keys = KeyRange::new(&key, &range_end);
+    permissions.authorize(envelope, |access, caller| access.read(caller, &keys)).await.err()
 }
 
 enum Next {

@@ -9,11 +9,12 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::Config;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{LeaderTagger, Telemetry};
 
 /// Sets up logs and traces, and logs the error that `serve` ends with, if any.
 pub fn run(
     config: Config,
+    tagger: LeaderTagger,
     serve: impl AsyncFnOnce(Config) -> Result<(), Box<dyn Error>>,
 ) -> super::CommandResult {
     // As Go does. Each connection takes a descriptor, and the usual soft limit is 1,024.
@@ -21,7 +22,7 @@ pub fn run(
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(quorate_runtime::thread::advise)?.block_on(async {
-        let telemetry = Telemetry::install(&config)?;
+        let telemetry = Telemetry::install(&config, tagger)?;
         let result = serve(config).await;
         telemetry.flush().await;
         let result = result.inspect_err(|error| tracing::error!("{error}"));

@@ -38,7 +38,7 @@ fn address(flag: &str, text: &str) -> Result<Url, String> {
 
 impl GatewayFlags {
     pub fn run(self) -> super::CommandResult {
-        daemon::run(Config::from_flags([""; 0])?, async |_| self.serve().await)
+        daemon::run(Config::from_flags([""; 0])?, Default::default(), async |_| self.serve().await)
     }
 
     async fn serve(self) -> Result<(), Box<dyn Error>> {

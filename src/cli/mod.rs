@@ -7,21 +7,27 @@
 //! etcdutl --data-dir d defrag            through a link; the flag is moved behind its command
 //! ```
 //!
-//! `daemon`, `discovery`, `output` and `progress` hold what several commands share.
+//! `connection`, `daemon`, `discovery`, `members`, `output`, `progress` and `stored` hold what several commands share.
 
 mod check;
+mod connection;
 mod daemon;
 mod defrag;
 mod discovery;
 mod gateway;
 mod hashkv;
+mod history;
 mod manual;
+mod members;
 mod output;
 mod progress;
 mod proxy;
 mod restart;
 mod serve;
 mod snapshot;
+mod stored;
+mod top;
+mod usage;
 
 use std::error::Error;
 use std::ffi::{OsStr, OsString};
@@ -71,6 +77,12 @@ enum Command {
     /// Checks a configuration file or a running cluster
     #[command(subcommand)]
     Check(check::CheckCommand),
+    /// Shows who changed a key, and when
+    History(Box<history::HistoryFlags>),
+    /// Shows what fills the store, by prefix
+    Usage(Box<usage::UsageFlags>),
+    /// Shows who keeps the cluster busy
+    Top(Box<top::TopFlags>),
     /// Forwards TCP connections to a cluster
     #[command(subcommand)]
     Gateway(Daemon<gateway::GatewayFlags>),
@@ -146,6 +158,9 @@ pub fn run() -> ExitCode {
         Command::Defrag { data_dir } => defrag::run(&data_dir),
         Command::Hashkv { file, rev } => hashkv::run(&file, rev, write_out),
         Command::Check(check) => check.run(write_out),
+        Command::History(history) => history.run(write_out),
+        Command::Usage(usage) => usage.run(write_out),
+        Command::Top(top) => top.run(write_out),
         Command::Gateway(Daemon::Start(start)) => start.run(),
         Command::GrpcProxy(Daemon::Start(start)) => start.run(),
         Command::Migrate { .. } => Err(NO_MIGRATION.into()),
@@ -206,6 +221,11 @@ mod tests {
         drop_empty_files(&mut words);
         assert_eq!(words, ["q", "grpc-proxy", "start", "--debug", "--debug"]);
         as_in_go(CommandLine::command()).try_get_matches_from(words).unwrap();
+    }
+
+    #[test]
+    fn no_two_arguments_of_a_command_collide() {
+        CommandLine::command().debug_assert();
     }
 
     #[test]

@@ -91,6 +91,47 @@ pub fn table(headings: &[String], rows: &[Vec<String>], alignment: CellAlignment
     format!("{table}\n")
 }
 
+/// One of a command's many results. It is an object in JSON.
+pub trait TableRow: serde::Serialize {
+    const HEADINGS: &[&str];
+
+    /// Text that is safe for a terminal. The last may be long, since it pads no other row.
+    fn cells(&self) -> Vec<String>;
+}
+
+pub fn print_rows<R: TableRow>(rows: impl IntoIterator<Item = R>, format: Format) -> ExitCode {
+    let headings = Vec::from_iter(R::HEADINGS.iter().map(ToString::to_string));
+    print(&match format {
+        Format::Json => {
+            let objects =
+                rows.into_iter().map(|row| serde_json::to_string(&row).unwrap_or_default());
+            format!("[{}]\n", Vec::from_iter(objects).join(","))
+        }
+        Format::Table => table(
+            &headings,
+            &Vec::from_iter(rows.into_iter().map(|row| row.cells())),
+            CellAlignment::Left,
+        ),
+        Format::Simple | Format::Fields => columns(rows),
+    })
+}
+
+/// A table without borders, in which `-` stands for an empty cell.
+pub fn columns<R: TableRow>(rows: impl IntoIterator<Item = R>) -> String {
+    let headings = Vec::from_iter(R::HEADINGS.iter().map(ToString::to_string));
+    let lines =
+        Vec::from_iter([headings].into_iter().chain(rows.into_iter().map(|row| row.cells())));
+    let width =
+        |column: usize| lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..R::HEADINGS.len() - 1).map(width).chain([0]));
+    let line = |cells: &Vec<String>| {
+        let cells = cells.iter().map(|cell| if cell.is_empty() { "-" } else { cell });
+        Vec::from_iter(cells.zip(&widths).map(|(cell, width)| format!("{cell:width$}"))).join("  ")
+            + "\n"
+    };
+    lines.iter().map(line).collect()
+}
+
 /// In powers of 1,000, with one decimal below ten.
 pub fn size(bytes: u64) -> String {
     let power = bytes.checked_ilog(1000).unwrap_or(0);

@@ -14,7 +14,8 @@ pub fn bar(doing: &'static str, bytes: u64) -> ProgressBar {
     bar.with_message(doing).with_finish(ProgressFinish::AndClear)
 }
 
-/// Once one has been made, SIGINT and SIGTERM fail the work instead of ending the process.
+/// Once one listens, SIGINT and SIGTERM fail the work instead of ending the process.
+#[derive(Default)]
 pub struct Interruption(Arc<AtomicBool>);
 
 impl Interruption {
@@ -39,11 +40,11 @@ impl Interruption {
         let bar = bar(doing, bytes);
         move |done| {
             bar.inc(done);
-            if self.0.load(Ordering::Relaxed) {
-                Err(io::Error::other("interrupted"))
-            } else {
-                Ok(())
-            }
+            self.check()
         }
+    }
+
+    pub fn check(&self) -> io::Result<()> {
+        if self.0.load(Ordering::Relaxed) { Err(io::Error::other("interrupted")) } else { Ok(()) }
     }
 }

@@ -169,7 +169,7 @@ impl ListenFlags {
 
 impl ProxyFlags {
     pub fn run(self) -> super::CommandResult {
-        daemon::run(self.listening.config()?, async |config| {
+        daemon::run(self.listening.config()?, Default::default(), async |config| {
             let mut signals = Signals::catch()?;
             config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
             proxy::serve(

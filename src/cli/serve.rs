@@ -11,6 +11,7 @@ use super::output::{print, version};
 use super::restart::OwnCommand;
 use crate::config::{self, Invocation};
 use crate::node::damage_note_path;
+use crate::telemetry::LeaderTagger;
 use crate::{Config, Node, NodeError};
 
 const BAD_SETTINGS: u8 = 2;
@@ -35,8 +36,9 @@ pub fn run() -> ExitCode {
 
 fn serve(config: Config) -> super::CommandResult {
     let (own, mut is_damaged) = (OwnCommand::find(damage_note_path(&config.settings)), false);
-    let code = daemon::run(config, async |config| {
-        let result = serve_until_stopped(config).await;
+    let tagger = LeaderTagger::default();
+    let code = daemon::run(config, tagger.clone(), async |config| {
+        let result = serve_until_stopped(config, tagger).await;
         let failure = result.as_ref().err().and_then(|error| error.downcast_ref());
         is_damaged = failure.is_some_and(NodeError::is_damage);
         result
@@ -51,7 +53,7 @@ fn serve(config: Config) -> super::CommandResult {
     Ok(code)
 }
 
-async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
+async fn serve_until_stopped(config: Config, tagger: LeaderTagger) -> Result<(), Box<dyn Error>> {
     let mut signals = Signals::catch()?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let node = tokio::select! {
@@ -62,6 +64,8 @@ async fn serve_until_stopped(config: Config) -> Result<(), Box<dyn Error>> {
         // Start-up may wait for others for a long time, and can be cut short anywhere.
         () = signals.stop() => std::process::exit(0),
     };
+    let status = node.status.clone();
+    tagger.follow(move || status.leads());
     let mut announced = false;
     loop {
         tokio::select! {

@@ -56,6 +56,24 @@ impl SettingValue for Rotation {
 }
 
 impl Config {
+    pub(super) fn check_audit_log(&mut self) -> Result<(), String> {
+        let s = &self.settings;
+        let unknown = |key| format!("audit-log-rotation-config-json: {key:?} has no effect");
+        self.warnings.extend(s.audit_log_rotation_config_json.unknown.keys().map(unknown));
+        match &s.audit_log_path {
+            Some(path) if s.log_outputs.contains(&LogOutput::File(path.clone())) => {
+                return Err(
+                    "audit-log-path is also in log-outputs; give it a file of its own".into()
+                );
+            }
+            None if s.audit_log_reads => {
+                self.warnings.push("audit-log-reads has no effect without audit-log-path".into());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     pub(super) fn check_logs(&mut self) -> Result<(), String> {
         let s = &mut self.settings;
         s.log_outputs.sort();

@@ -64,7 +64,7 @@ pub use security::admits_all;
 pub use settings::Settings;
 pub use tls::{Side, TlsSettings, TlsVersion, pair};
 pub use url::{Address, Url};
-pub use values::{LogFormat, MetricsDetail, Secret};
+pub use values::{LogFormat, MetricsDetail, OtlpProtocol, Secret};
 
 /// Settings that cannot be used. It names the setting, where it was given, and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -180,6 +180,7 @@ impl Config {
             Self::check_bootstrap,
             Self::check_security,
             Self::check_logs,
+            Self::check_audit_log,
         ] {
             check(&mut config).map_err(ConfigError)?;
         }

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 
 use super::numbers::Count;
-use super::{ClientSettings, Config, Settings, TlsSettings, Url};
+use super::values::SettingValue;
+use super::{ClientSettings, Config, OtlpProtocol, Settings, TlsSettings, Url};
 
 const MILLION: f64 = 1e6;
 
@@ -18,6 +19,8 @@ pub struct Otel {
     tls: TlsSettings,
     /// An address without a scheme is reached over TLS.
     secure: bool,
+    /// The address is from the variable for traces alone, whose path is taken as it is.
+    has_whole_path: bool,
     /// They describe the member on every span.
     pub attributes: BTreeMap<String, String>,
 }
@@ -29,6 +32,17 @@ impl Otel {
             ClientSettings { tls: self.tls.clone(), secure: self.secure, ..Default::default() };
         let url = client.url(&with_port(address(settings)));
         (client, url)
+    }
+
+    /// Where on the collector spans are posted, over HTTP.
+    pub fn http_path(&self, settings: &Settings) -> String {
+        let after_scheme = address(settings).split("://").last().unwrap_or_default();
+        let path = after_scheme.find('/').map_or("", |start| &after_scheme[start..]);
+        match path.trim_end_matches('/') {
+            "" if self.has_whole_path => "/".into(),
+            base if self.has_whole_path || base.ends_with("/v1/traces") => base.into(),
+            base => format!("{base}/v1/traces"),
+        }
     }
 
     /// Returns warnings. A scheme decides by itself. Without one there is no TLS, as in etcd,
@@ -87,12 +101,19 @@ fn resource_attributes(list: &str) -> BTreeMap<String, String> {
 }
 
 fn address(settings: &Settings) -> &str {
-    settings.distributed_tracing_address.as_deref().unwrap_or("localhost:4317")
+    let is_http = settings.distributed_tracing_protocol == Some(OtlpProtocol::Http);
+    let default = if is_http { "localhost:4318" } else { "localhost:4317" };
+    settings.distributed_tracing_address.as_deref().unwrap_or(default)
 }
 
 /// gRPC in Go also takes `dns:///` before an address, a path after it, and no port.
 fn with_port(address: &str) -> String {
     let address = address.trim_start_matches("dns:///");
+    let address = if address.contains("://") {
+        address
+    } else {
+        address.split('/').next().unwrap_or(address)
+    };
     let Ok(uri) = address.parse::<http::Uri>() else { return address.to_owned() };
     let port = uri.port_u16().unwrap_or(if uri.scheme_str() == Some("http") { 80 } else { 443 });
     match (uri.scheme_str(), uri.host().filter(|host| !host.is_empty())) {
@@ -111,6 +132,9 @@ impl Config {
         };
         let Self { settings: s, warnings, otel } = self;
         if !s.enable_distributed_tracing {
+            if !s.distributed_tracing_slow_threshold.is_zero() {
+                warnings.push("distributed-tracing-slow-threshold has no effect without enable-distributed-tracing".into());
+            }
             if exporter("ENDPOINT").is_some() {
                 warnings.push(
                     "OTEL_* variables have no effect without enable-distributed-tracing".into(),
@@ -126,7 +150,6 @@ impl Config {
             return;
         }
         for (name, given, only) in [
-            ("OTEL_EXPORTER_OTLP_PROTOCOL", exporter("PROTOCOL"), "grpc"),
             ("OTEL_TRACES_EXPORTER", variable("TRACES_EXPORTER"), "otlp"),
             ("OTEL_PROPAGATORS", variable("PROPAGATORS"), "tracecontext"),
         ] {
@@ -134,6 +157,18 @@ impl Config {
                 warnings.push(format!("{name} has no effect: only {only} is supported"));
             }
         }
+
+        if let (None, Some(given)) = (s.distributed_tracing_protocol, exporter("PROTOCOL")) {
+            let is_json = given.trim().eq_ignore_ascii_case("http/json");
+            let protocol = OtlpProtocol::parse(&given).inspect_err(|cause| {
+                let used = if is_json { "http/protobuf" } else { "grpc" };
+                warnings.push(format!("OTEL_EXPORTER_OTLP_PROTOCOL is taken as {used}: {cause}"));
+            });
+            s.distributed_tracing_protocol =
+                protocol.ok().or(is_json.then_some(OtlpProtocol::Http));
+        }
+        otel.has_whole_path = s.distributed_tracing_address.is_none()
+            && variable("EXPORTER_OTLP_TRACES_ENDPOINT").is_some();
 
         otel.attributes = resource_attributes(&variable("RESOURCE_ATTRIBUTES").unwrap_or_default());
         let attribute = |key: &str| otel.attributes.get(key).cloned();
@@ -153,6 +188,15 @@ impl Config {
             let share = share(&sampler, variable("TRACES_SAMPLER_ARG"), warnings);
             s.distributed_tracing_sampling_rate =
                 share.map(|share| Count((share * MILLION).round() as usize));
+        }
+        let (other_port, other) = match s.distributed_tracing_protocol {
+            Some(OtlpProtocol::Http) => (":4317", "grpc"),
+            _ => (":4318", "http/protobuf"),
+        };
+        if with_port(address(s)).ends_with(other_port) {
+            warnings.push(format!(
+                "the collector's port is the usual one for distributed-tracing-protocol {other}, which is not set"
+            ));
         }
         warnings.extend(otel.adopt_tls(s, exporter));
     }

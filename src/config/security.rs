@@ -1,5 +1,7 @@
 //! What follows from the settings for TLS and tokens, and how they must fit together.
 
+use quorate_model::text::KeyDisplay;
+
 use super::auth_token::{JWT_OPTIONS, TokenKind};
 use super::tls::{Side, TlsSettings, TlsVersion, pair};
 use super::{Config, Settings, Url};
@@ -10,6 +12,10 @@ pub fn admits_all(list: &[String]) -> bool {
 }
 
 impl Settings {
+    pub fn key_display(&self) -> KeyDisplay {
+        if self.redact_keys { KeyDisplay::Redacted } else { KeyDisplay::Shown }
+    }
+
     pub fn tls(&self, side: Side) -> TlsSettings {
         match side {
             Side::Client => TlsSettings {

@@ -12,7 +12,8 @@ use super::logs::{LogOutput, Rotation};
 use super::numbers::{ByteSize, Count, Milliseconds};
 use super::tls::{AllowedNames, TlsVersion};
 use super::values::{
-    LogFormat, LogLevel, MetricsDetail, RawValue, Secret, SettingValue, Substitute, ValueKind,
+    LogFormat, LogLevel, MetricsDetail, OtlpProtocol, RawValue, Secret, SettingValue, Substitute,
+    ValueKind,
 };
 
 pub struct Setting {
@@ -268,6 +269,14 @@ settings! {
     "enable-log-rotation" => enable_log_rotation: bool = "false";
     /// maxsize in MiB, maxage in days, maxbackups, localtime and compress. 0 is no limit on age or number.
     "log-rotation-config-json" => log_rotation_config_json: Result<Rotation, String> = r#"{"maxsize": 100}"#;
+    /// A file that gets a JSON line for each write, administrative call and refusal.
+    "audit-log-path" => audit_log_path: Option<PathBuf> = "";
+    /// The audit log gets reads too.
+    "audit-log-reads" => audit_log_reads: bool = "false";
+    /// How the audit log is rotated, as in --log-rotation-config-json.
+    "audit-log-rotation-config-json" => audit_log_rotation_config_json: Rotation = r#"{"maxsize": 100, "maxbackups": 10}"#;
+    /// Leaves the names of keys out of spans, logs, the audit log and the debug pages.
+    "redact-keys" => redact_keys: bool = "false";
     /// A call with one answer that takes longer is logged, with where its time went.
     "warning-unary-request-duration" => warning_unary_request_duration: Duration = "300ms";
     /// An entry that takes longer to apply is logged.
@@ -277,10 +286,12 @@ settings! {
     /// Serves /debug/pprof/profile and /debug/requests on the client port, as --log-level=debug does.
     "enable-pprof" => enable_pprof: bool = "false";
 
-    /// Exports spans over OTLP/gRPC.
+    /// Exports spans over OTLP.
     "enable-distributed-tracing" => enable_distributed_tracing: bool = "false";
-    /// The collector's address. Unset: OTEL_EXPORTER_OTLP_ENDPOINT, or else localhost:4317.
+    /// The collector's address. Unset: OTEL_EXPORTER_OTLP_ENDPOINT, or else localhost:4317, or 4318 for HTTP.
     "distributed-tracing-address" => distributed_tracing_address: Option<String> = "";
+    /// "grpc" or "http/protobuf". Unset: OTEL_EXPORTER_OTLP_PROTOCOL, or else grpc.
+    "distributed-tracing-protocol" => distributed_tracing_protocol: Option<OtlpProtocol> = "";
     /// The spans' service.name. Unset: OTEL_SERVICE_NAME, or else etcd.
     "distributed-tracing-service-name" => distributed_tracing_service_name: Option<String> = "";
     /// The spans' service.instance.id. Unset: the member's name.
@@ -288,4 +299,6 @@ settings! {
     /// How many requests in a million are traced, of those whose client has not decided. Unset: as
     /// OTEL_TRACES_SAMPLER says, or else none.
     "distributed-tracing-sampling-rate" => distributed_tracing_sampling_rate: Option<Count> = "";
+    /// A call that takes longer, or ends in a server error, is exported even if it was not sampled. 0 exports none.
+    "distributed-tracing-slow-threshold" => distributed_tracing_slow_threshold: Duration = "0s";
 }

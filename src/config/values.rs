@@ -173,6 +173,22 @@ pub enum MetricsDetail {
     Extensive,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OtlpProtocol {
+    Grpc,
+    Http,
+}
+
+impl SettingValue for OtlpProtocol {
+    fn parse(text: &str) -> Result<Self, String> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "grpc" => Ok(Self::Grpc),
+            "http" | "http/protobuf" => Ok(Self::Http),
+            _ => Err("expected grpc or http/protobuf".into()),
+        }
+    }
+}
+
 impl SettingValue for MetricsDetail {
     fn parse(text: &str) -> Result<Self, String> {
         match text {

@@ -26,11 +26,12 @@ use quorate_runtime::thread::Thread;
 use quorate_runtime::{Fault, Halt, Inbox, Metrics};
 
 use crate::Config;
-use crate::api::{Api, Lifecycle, Phase, Port};
+use crate::api::{Api, Lifecycle, MemberStatus, Phase, Port};
 use crate::config::{Settings, TokenKind};
 use crate::net::port::PortServer;
 use crate::net::sockets::{ConnectionLimits, Listener};
 use crate::net::tls::MemberTls;
+use crate::telemetry::AuditLog;
 use data_dir::{DataDir, damage};
 use threads::Threads;
 
@@ -64,6 +65,7 @@ impl NodeError {
 /// One member, on threads of its own. Dropping it stops the member at once, as a crash would.
 pub struct Node {
     name: String,
+    pub(crate) status: Arc<MemberStatus>,
     lifecycle: Lifecycle,
     halt: Halt,
     hand_over: Inbox<HandOver>,
@@ -106,6 +108,10 @@ impl Node {
         if let Err(cause) = tls.peer.check_own_certificates(&settings) {
             tracing::warn!("{cause}");
         }
+        let rotation = settings.audit_log_rotation_config_json.clone();
+        let audit =
+            settings.audit_log_path.as_ref().map(|path| AuditLog::open(path, rotation, &metrics));
+        let audit = audit.transpose()?;
         let (halt, threads) = (Halt::default(), Threads::start()?);
         let connector = peers::connector(tls.peer.clone(), &settings, &threads.handshakes);
         let dialer = connector.clone();
@@ -116,7 +122,7 @@ impl Node {
 
         let (identity, settings) = (storage.identity, Arc::new(settings));
         let actors = wiring::start(&settings, storage, jwt, connector, &metrics, &threads, &halt)?;
-        let lifecycle = actors.api.lifecycle.clone();
+        let (lifecycle, status) = (actors.api.lifecycle.clone(), actors.api.status.clone());
         let removal = tasks::stop_when_removed(
             identity,
             actors.api.status.cluster.clone(),
@@ -154,7 +160,7 @@ impl Node {
             handles,
             lifecycle.tasks.clone(),
         );
-        let api = Api::new(actors.api, &settings, &metrics);
+        let api = Api::new(actors.api, &settings, audit, &metrics);
         clients::listen(listeners, &limits, server, api, lifecycle.clone(), &threads.api[0], &halt);
         events::listening(&peer_urls, &metrics_urls);
 
@@ -172,6 +178,7 @@ impl Node {
 
         Ok(Self {
             name: settings.name.clone(),
+            status,
             lifecycle,
             halt,
             hand_over: actors.hand_over,

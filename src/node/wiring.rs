@@ -101,8 +101,8 @@ pub fn start(
         auth_store: auth_store.inbox(),
         cluster: cluster_status,
     };
-    let actor =
-        Applier::new(applier::Core::new(applied, cluster.clone(), access.clone()), outputs, halt);
+    let core = applier::Core::new(applied, cluster.clone(), access.clone());
+    let actor = Applier::new(core.with_key_display(settings.key_display()), outputs, halt);
     threads.state.run(applier_box, || actor);
 
     let outputs = auth::Outputs { applier: applier.inbox(), access: access_status };
@@ -170,7 +170,13 @@ pub fn start(
     let history = Arc::new(reader.clone());
     let core =
         hub::Core::new(history, recovered.status.revision, access, settings.max_message_bytes());
-    let actor = WatchHub::new(core, settings.watch_progress_notify_interval, metrics, halt);
+    let actor = WatchHub::new(
+        core,
+        settings.watch_progress_notify_interval,
+        settings.key_display(),
+        metrics,
+        halt,
+    );
     threads.state.run(watch_hub_box, || actor);
 
     let snapshots = StoreSnapshots { reader: reader.clone(), files };
@@ -205,6 +211,7 @@ pub fn start(
         forwarder: forwarder.inbox(),
         lessor: lessor.inbox(),
         watch_hub: watch_hub.inbox(),
+        watchers: watch_hub.inbox(),
         compactions: store.inbox(),
         defragment: store.inbox(),
         queries: queries.inbox(),

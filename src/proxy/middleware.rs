@@ -11,12 +11,12 @@ use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
 use crate::config::Settings;
-use crate::rpc::{Call, Methods, RecentCalls, Service, request_body};
+use crate::rpc::{Call, Methods, Observers, Service, request_body};
 use crate::telemetry::Parent;
 
 pub struct ProxyMiddleware {
     methods: Methods,
-    recent: Arc<RecentCalls>,
+    observers: Arc<Observers>,
     stopping: CancellationToken,
 }
 
@@ -28,7 +28,7 @@ impl ProxyMiddleware {
         stopping: CancellationToken,
     ) -> Self {
         let methods = Methods::new(services, metrics, settings.metrics);
-        Self { methods, recent: Arc::new(RecentCalls::new(settings)), stopping }
+        Self { methods, observers: Arc::new(Observers::new(settings, None)), stopping }
     }
 
     pub async fn call(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
@@ -39,8 +39,17 @@ impl ProxyMiddleware {
         let (timeline, charge) = (Timeline::start(), request_body::charge(&request));
         timeline.enter(Stage::Leader);
         let span = Parent::of(request.headers()).trace().remote_span();
-        let call = Call::begin(method.clone(), span, timeline, self.recent.clone());
-        let response = call.span().instrument(request_body::serve(method, request, &charge)).await;
+        let call = Call::begin(
+            method.clone(),
+            request.extensions(),
+            span,
+            timeline,
+            self.observers.clone(),
+        );
+        let response = call
+            .span()
+            .instrument(request_body::serve(method, request, &charge, &call.notes))
+            .await;
         let stopped = || self.stopping.clone().cancelled_owned().map(|()| Error::Stopped).boxed();
         call.follow(response, method.is_open_ended.then(stopped))
     }

@@ -3,44 +3,71 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Response};
+use http::{Extensions, HeaderMap, Response};
 use http_body::Frame;
 use quorate_model::Error;
-use quorate_runtime::{Span, Stage, Timeline};
+use quorate_model::text::shorten;
+use quorate_runtime::{Span, Stage, Stopwatch, Timeline};
 use tonic::body::Body;
 use tonic::{Code, Status};
 
+use super::activity::Totals;
+use super::ended::Ended;
 use super::message_counter::MessageCounter;
-use super::methods::{Method, code_name};
-use super::recent::{Ended, RecentCalls};
+use super::methods::Method;
+use super::notes::{CallNotes, Notes};
+use super::observers::Observers;
 
-/// Counts the call and ends its span when it is dropped.
+/// How often a stream that is busy adds to the member's activity.
+const STREAM_REPORT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Counts the call, ends its span and tells the observers when it is dropped.
 pub struct Call {
     method: Arc<Method>,
     /// From the service's answer until its last byte is with the connection.
     replying: Span,
     span: Span,
     timeline: Timeline,
-    recent: Arc<RecentCalls>,
+    pub notes: CallNotes,
+    observers: Arc<Observers>,
     /// A call that is dropped before it has a status was given up by its client.
     code: Code,
+    error: String,
+    sent: MessageCounter,
+    /// What a stream has added to the activity so far, and when it last did.
+    reported: Totals,
+    reported_at: Option<Stopwatch>,
 }
 
 impl Call {
     pub fn begin(
         method: Arc<Method>,
-        mut span: Span,
+        request: &Extensions,
+        span: Span,
         timeline: Timeline,
-        recent: Arc<RecentCalls>,
+        observers: Arc<Observers>,
     ) -> Self {
-        span.set("rpc.system", || "grpc");
-        span.set("rpc.service", || method.descriptor.parent_service().full_name().to_owned());
-        span.set("rpc.method", || method.descriptor.name().to_owned());
-        Self { method, replying: Span::default(), span, timeline, recent, code: Code::Cancelled }
+        let notes = observers.begin_notes(request.get().copied().unwrap_or_default(), &span).into();
+        let (replying, error, sent, reported, reported_at) = Default::default();
+        let code = Code::Cancelled;
+        Self {
+            method,
+            replying,
+            span,
+            timeline,
+            notes,
+            observers,
+            code,
+            error,
+            sent,
+            reported,
+            reported_at,
+        }
     }
 
     /// The service is to run in it, so that what the service logs joins the call's trace.
@@ -60,9 +87,7 @@ impl Call {
         if interruption.is_none() {
             self.replying = self.span.child("rpc.reply");
         }
-        let counter = MessageCounter::default();
-        response
-            .map(|body| Body::new(Followed { call: self, body: Some(body), counter, interruption }))
+        response.map(|body| Body::new(Followed { call: self, body: Some(body), interruption }))
     }
 
     /// False if the headers hold no status.
@@ -70,38 +95,46 @@ impl Call {
         let Some(code) = code(headers) else { return false };
         self.code = code;
         if code != Code::Ok
-            && let Some(status) = Status::from_header_map(headers).as_ref().and_then(as_etcd_says)
-            && status.add_header(headers).is_ok()
+            && let Some(status) = Status::from_header_map(headers)
         {
-            self.code = status.code();
+            let reworded =
+                as_etcd_says(&status).filter(|status| status.add_header(headers).is_ok());
+            let status = reworded.unwrap_or(status);
+            (self.code, self.error) = (status.code(), shorten(status.message()));
         }
         true
+    }
+
+    /// What has not been added to the activity yet.
+    fn unreported(&self, notes: &Notes) -> Totals {
+        let calls = if self.method.descriptor.is_client_streaming() { notes.requests } else { 1 };
+        let bytes = notes.request_bytes + self.sent.bytes;
+        let (calls, bytes) = (calls - self.reported.calls, bytes - self.reported.bytes);
+        Totals { calls, bytes, ..Totals::default() }
+    }
+
+    fn report_stream(&mut self) {
+        if self.reported_at.is_none_or(|at| at.elapsed() >= STREAM_REPORT_INTERVAL) {
+            let notes = self.notes.lock();
+            let more = self.unreported(&notes);
+            self.observers.activity.add(self.method.descriptor.name(), &notes, more);
+            self.reported.add(more);
+            self.reported_at = Some(Stopwatch::start());
+        }
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let (method, code, spent) = (&self.method, self.code, self.timeline.so_far());
+        let (method, code, spent) = (&*self.method, self.code, self.timeline.so_far());
         method.count_ended(code, spent.total());
-        self.span.set("rpc.grpc.status_code", || code as i64);
-        // By OpenTelemetry's conventions, the other codes are the client's doing.
-        if let Code::Unknown
-        | Code::DeadlineExceeded
-        | Code::Unimplemented
-        | Code::Internal
-        | Code::Unavailable
-        | Code::DataLoss = code
-        {
-            self.span.fail(code_name(code));
-        }
-        let _entered = self.span.enter();
-        self.recent.add(Ended {
-            method: method.path.clone(),
-            code: code_name(code),
-            spent,
-            trace: self.span.context(),
-            may_last: method.is_lock_or_election || method.descriptor.is_server_streaming(),
-        });
+        let notes = &*self.notes.lock();
+        let (error, response_bytes) = (&*self.error, self.sent.bytes);
+        let ended = Ended { method, notes, code, error, spent, response_bytes };
+        let time_us = if method.may_last() { 0 } else { spent.total().as_micros() as u64 };
+        let last = Totals { time_us, errors: ended.has_failed().into(), ..self.unreported(notes) };
+        self.observers.activity.add(method.descriptor.name(), notes, last);
+        self.observers.call_ended(&ended, &mut self.span);
     }
 }
 
@@ -128,7 +161,6 @@ struct Followed {
     call: Call,
     /// `None` once the trailers are out.
     body: Option<Body>,
-    counter: MessageCounter,
     interruption: Option<BoxFuture<'static, Error>>,
 }
 
@@ -140,7 +172,7 @@ impl http_body::Body for Followed {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { call, body, counter, interruption } = &mut *self;
+        let Self { call, body, interruption } = &mut *self;
         let Some(source) = body else { return Poll::Ready(None) };
         let _entered = call.span.enter();
         // A body waits only between two messages, so a stream can end whenever it does.
@@ -154,7 +186,10 @@ impl http_body::Body for Followed {
                 Frame::trailers(trailers)
             }
         };
-        counter.count(&frame, &call.method.sent);
+        call.sent.count(&frame, &call.method.sent);
+        if call.method.descriptor.is_server_streaming() {
+            call.report_stream();
+        }
         if let Some(trailers) = frame.trailers_mut() {
             call.note_status(trailers);
             *body = None;

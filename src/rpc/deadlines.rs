@@ -32,7 +32,8 @@ impl Deadlines {
 
     /// For a request on the member's own authority, which belongs to the trace of `cause`.
     pub fn internal(&self, cause: &Envelope) -> Envelope {
-        Envelope { trace: cause.trace, ..Envelope::internal(self.next()) }
+        let (trace, client, timeline) = (cause.trace, cause.client, cause.timeline.clone());
+        Envelope { trace, client, timeline, ..Envelope::internal(self.next()) }
     }
 
     pub async fn limit<T>(

@@ -21,6 +21,8 @@ pub struct MessageCounter {
     remaining: usize,
     /// The most that has been seen of any one message.
     pub largest: usize,
+    pub messages: u64,
+    pub bytes: u64,
 }
 
 impl MessageCounter {
@@ -29,6 +31,7 @@ impl MessageCounter {
         loop {
             let passed = self.remaining.min(rest.len());
             flow.bytes.inc_by(passed as u64);
+            self.bytes += passed as u64;
             self.remaining -= passed;
             if passed > 0 {
                 self.largest = self.largest.max(self.length() - self.remaining);
@@ -41,6 +44,7 @@ impl MessageCounter {
             }
             (self.prefix_seen, self.remaining) = (0, self.length());
             flow.messages.inc();
+            self.messages += 1;
         }
     }
 

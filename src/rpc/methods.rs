@@ -16,10 +16,17 @@ use super::service::{DESCRIPTORS, Service};
 use crate::config::MetricsDetail;
 
 /// How a member is doing, and a backup of it, matter most while it cannot find its cluster.
-const SERVED_WHILE_JOINING: [&str; 3] =
-    ["/grpc.", "/etcdserverpb.Maintenance/Status", "/etcdserverpb.Maintenance/Snapshot"];
+const SERVED_WHILE_JOINING: [&str; 4] = [
+    "/grpc.",
+    "/quoratepb.Inspect/Top",
+    "/etcdserverpb.Maintenance/Status",
+    "/etcdserverpb.Maintenance/Snapshot",
+];
 /// A learner serves these alone, and of ranges only the serializable.
-const SERVED_BY_LEARNERS: [&str; 3] = [
+const SERVED_BY_LEARNERS: [&str; 6] = [
+    "/quoratepb.Inspect/History",
+    "/quoratepb.Inspect/Usage",
+    "/quoratepb.Inspect/Top",
     "/etcdserverpb.Maintenance/Status",
     "/etcdserverpb.Maintenance/Snapshot",
     "/etcdserverpb.KV/Range",
@@ -29,6 +36,22 @@ const FINITE_STREAMS: [&str; 2] =
     ["/etcdserverpb.KV/RangeStream", "/etcdserverpb.Maintenance/Snapshot"];
 /// These calls have one answer, but may wait for it for ever.
 const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
+
+/// These change nothing and administer nothing, so the audit log has them only if it is asked to.
+const READS: [&str; 12] = [
+    "Range",
+    "RangeStream",
+    "Watch",
+    "LeaseKeepAlive",
+    "LeaseTimeToLive",
+    "LeaseLeases",
+    "Leader",
+    "Observe",
+    "MemberList",
+    "Status",
+    "AuthStatus",
+    "Top",
+];
 
 const API_VERSIONS: [&str; 11] =
     ["3.0", "3.1", "3.2", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8", "3.9", "unknown"];
@@ -42,6 +65,7 @@ pub struct Method {
     pub needs_voter: bool,
     pub is_open_ended: bool,
     pub is_lock_or_election: bool,
+    pub is_read: bool,
     pub received: Flow,
     pub sent: Flow,
     started: IntCounter,
@@ -127,6 +151,7 @@ impl Methods {
                     is_open_ended: descriptor.is_server_streaming()
                         && !FINITE_STREAMS.contains(&&*path),
                     is_lock_or_election: QUEUEING.contains(&&*path),
+                    is_read: path.starts_with("/grpc.") || READS.contains(&descriptor.name()),
                     started: started.with_label_values(&values[..3]),
                     by_version: Default::default(),
                     received: flow(&received, &received_bytes),
@@ -160,6 +185,11 @@ impl Methods {
 }
 
 impl Method {
+    /// A stream, or a wait for a lock, is meant to last.
+    pub fn may_last(&self) -> bool {
+        self.is_lock_or_election || self.descriptor.is_server_streaming()
+    }
+
     fn count_started(&self, headers: &HeaderMap) {
         self.started.inc();
         // Only versions that exist, so that a client cannot invent label values.

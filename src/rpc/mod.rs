@@ -7,7 +7,7 @@
 //!            finds the method  opens the span  counts and charges       │
 //!                                              incoming messages        ▼
 //! response ◀──────────────────────────────────────────────────── Call::follow
-//!            counts outgoing messages; at the last frame ends the span, and logs a slow call
+//!            counts outgoing messages; at the last frame tells the Observers
 //! ```
 
 pub mod keep_alives;
@@ -15,20 +15,28 @@ pub mod pages;
 pub mod request_body;
 pub mod watch_wire;
 
+mod activity;
+mod audit;
 mod call;
 mod deadlines;
+mod ended;
 mod message_counter;
 mod methods;
+mod notes;
+mod observers;
 mod policy;
 mod recent;
 mod response_budget;
 mod service;
+mod span_attributes;
 mod watch_charges;
 
 pub use call::{Call, is_unavailable};
 pub use deadlines::Deadlines;
+pub use ended::Ended;
 pub use methods::{Method, Methods, code_name};
-pub use recent::RecentCalls;
+pub use notes::{CallNotes, Notes};
+pub use observers::Observers;
 pub use response_budget::{ResponseBudget, ResponsePermit, STALL_MAX};
 pub use service::{Answer, Service, named, reflection};
 pub use watch_charges::{EventsCharge, SharedCharges};

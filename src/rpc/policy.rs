@@ -27,6 +27,7 @@ impl Need {
 
             ("KV", "Range" | "RangeStream" | "Put" | "DeleteRange" | "Txn") => Self::WhatItTouches,
             ("Watch", "Watch") | ("Lease", "LeaseKeepAlive") => Self::WhatItTouches,
+            ("quoratepb.Inspect", "History" | "Usage") => Self::WhatItTouches,
             ("v3lockpb.Lock", "Lock" | "Unlock") => Self::WhatItTouches,
             (
                 "v3electionpb.Election",

@@ -13,6 +13,7 @@ use tonic::body::Body;
 
 use super::message_counter::MessageCounter;
 use super::methods::Method;
+use super::notes::CallNotes;
 use crate::net::memory::{Charge, OVERHEAD_BYTES};
 
 /// What a call holds of its client's memory, until its service has answered and its body is gone.
@@ -26,6 +27,7 @@ pub fn serve(
     method: &Arc<Method>,
     mut request: Request<Body>,
     charge: &Arc<Mutex<Charge>>,
+    notes: &CallNotes,
 ) -> impl Future<Output = Response<Body>> + Unpin + use<> {
     // As in Go, replies are compressed for the client that compresses its requests.
     if !request.headers().contains_key("grpc-encoding") {
@@ -36,6 +38,7 @@ pub fn serve(
         method: method.clone(),
         counter: MessageCounter::default(),
         charge: charge.clone(),
+        notes: notes.clone(),
     };
     (method.service)(request.map(|body| Body::new(counted(body)))).map(|Ok(response)| response)
 }
@@ -47,6 +50,7 @@ struct Received {
     counter: MessageCounter,
     /// Shared with the call, since a message outlives the body that brought it.
     charge: Arc<Mutex<Charge>>,
+    notes: CallNotes,
 }
 
 impl http_body::Body for Received {
@@ -57,9 +61,13 @@ impl http_body::Body for Received {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { body, method, counter, charge } = &mut *self;
+        let Self { body, method, counter, charge, notes } = &mut *self;
         let frame = ready!(Pin::new(body).poll_frame(cx));
-        frame.iter().flatten().for_each(|frame| counter.count(frame, &method.received));
+        if let Some(Ok(frame)) = &frame {
+            counter.count(frame, &method.received);
+            let mut notes = notes.lock();
+            (notes.requests, notes.request_bytes) = (counter.messages, counter.bytes);
+        }
         charge.lock().unwrap_or_else(PoisonError::into_inner).set(OVERHEAD_BYTES + counter.largest);
         Poll::Ready(frame)
     }

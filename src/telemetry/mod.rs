@@ -1,4 +1,4 @@
-//! What the process tells the outside: logs, spans over OTLP, and CPU profiles.
+//! What the process tells the outside: logs, the audit log, spans over OTLP, and CPU profiles.
 //!
 //! ```text
 //! tracing::warn!(..) ─▶ log level ─┬─▶ format.rs ─▶ outputs.rs     stderr, a file or the journal
@@ -8,11 +8,15 @@
 //!
 //! There is a current span only during a request that [`Sampling`] has chosen to trace.
 
+mod audit_log;
 mod export;
 mod fields;
 mod format;
+mod member_labels;
+mod otlp_http;
 mod outputs;
 pub mod profile;
+mod rate_limit;
 mod rotation;
 mod sampling;
 mod span_events;
@@ -29,6 +33,9 @@ use crate::Config;
 use outputs::LogSinks;
 use span_events::SpanEvents;
 
+pub use audit_log::AuditLog;
+pub use member_labels::LeaderTagger;
+pub use rate_limit::RateLimit;
 pub use sampling::{Parent, Sampling};
 
 /// A dead collector delays an exit by this much at most.
@@ -40,7 +47,7 @@ pub struct Telemetry {
 
 impl Telemetry {
     /// Sets the process's logger and tracer. Spans are exported through the calling runtime.
-    pub fn install(config: &Config) -> Result<Self, Box<dyn Error>> {
+    pub fn install(config: &Config, tagger: LeaderTagger) -> Result<Self, Box<dyn Error>> {
         let (settings, level) = (&config.settings, config.settings.log_level.0);
         let logged = Targets::new()
             .with_default(level.min(LevelFilter::WARN))
@@ -48,7 +55,7 @@ impl Telemetry {
         let logs = LogSinks::open(settings)?.and_then(SpanEvents).with_filter(logged);
         tracing_subscriber::registry().with(logs).try_init()?;
 
-        let traces = settings.enable_distributed_tracing.then(|| export::provider(config));
+        let traces = settings.enable_distributed_tracing.then(|| export::provider(config, tagger));
         let traces = traces.and_then(|provider| {
             provider.inspect_err(|error| tracing::warn!(error, "no span will be exported")).ok()
         });

@@ -25,6 +25,8 @@ pub struct RotatingFile {
     backups: Backups,
     file: File,
     bytes: u64,
+    /// False for a pipe, a device or a name such as `/dev/stdout`, none of which may be renamed.
+    is_rotated: bool,
     /// Compressing takes seconds, and whoever logs must not wait for it.
     tidier: SyncSender<()>,
 }
@@ -42,7 +44,12 @@ impl RotatingFile {
                 }
             }
         })?;
-        Ok(Self { backups, bytes: file.metadata()?.len(), file, tidier })
+        let found = file.metadata()?;
+        let is_rotated = found.is_file()
+            && !["/dev/std", "/dev/fd/", "/proc/"]
+                .iter()
+                .any(|start| backups.path.to_string_lossy().starts_with(start));
+        Ok(Self { backups, bytes: found.len(), is_rotated, file, tidier })
     }
 
     fn rotate(&mut self) -> io::Result<()> {
@@ -61,7 +68,7 @@ impl Write for RotatingFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let size_mib = Some(self.backups.rotation.size_mib).filter(|size| *size > 0);
         let bytes_max = u64::from(size_mib.unwrap_or(DEFAULT_SIZE_MIB)) << 20;
-        if self.bytes > 0 && self.bytes + line.len() as u64 > bytes_max {
+        if self.is_rotated && self.bytes > 0 && self.bytes + line.len() as u64 > bytes_max {
             self.rotate()?;
         }
         self.file.write(line).inspect(|written| self.bytes += *written as u64)

@@ -31,7 +31,9 @@ impl Parent {
         let propagator = TraceContextPropagator::new();
         let context = propagator.extract_with_context(&Context::new(), &HeaderExtractor(headers));
         match context.span().span_context() {
-            span if span.is_valid() => Self::Decided(span.into()),
+            span if span.is_valid() => {
+                Self::Decided(TraceContext::from(span).with_state(&span.trace_state().header()))
+            }
             _ => Self::Undecided,
         }
     }

@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod audit;
 mod backup;
 mod bootstrap;
 mod checks;
@@ -12,6 +13,7 @@ mod corruption;
 mod examples;
 mod failover;
 mod gateway;
+mod inspect;
 mod kv;
 mod lease;
 mod limits;

@@ -9,6 +9,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::{
     ExportTraceServiceRequest, ExportTraceServiceResponse,
 };
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue};
 use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_proto::tonic::trace::v1::span::Event;
 use serde_json::Value as Json;
@@ -17,9 +18,20 @@ use tonic::{Request, Response, Status};
 
 use crate::harness::{Cluster, own_host, peer_url, until};
 
-/// An OTLP receiver. It keeps each span with the name of the member that sent it.
+/// An OTLP receiver. It keeps each span with the name of the member that sent it. What Jaeger shows on
+/// the span's row becomes the attribute `row`.
 #[derive(Clone, Default)]
 struct Collector(Arc<Mutex<Vec<(String, Span)>>>);
+
+fn text(attributes: &[KeyValue], key: &str) -> String {
+    let found = attributes.iter().find(|attribute| attribute.key == key);
+    match found.and_then(|attribute| attribute.value.clone()?.value) {
+        Some(Value::StringValue(text)) => text,
+        Some(Value::IntValue(number)) => number.to_string(),
+        Some(Value::BoolValue(flag)) => flag.to_string(),
+        _ => "absent".into(),
+    }
+}
 
 #[tonic::async_trait]
 impl TraceService for Collector {
@@ -28,13 +40,13 @@ impl TraceService for Collector {
         request: Request<ExportTraceServiceRequest>,
     ) -> Result<Response<ExportTraceServiceResponse>, Status> {
         for batch in request.into_inner().resource_spans {
-            let mut attributes = batch.resource.unwrap().attributes.into_iter();
-            let instance = attributes.find(|attribute| attribute.key == "service.instance.id");
-            let Some(Value::StringValue(member)) = instance.unwrap().value.unwrap().value else {
-                panic!("the instance id is not text");
-            };
-            let spans = batch.scope_spans.into_iter().flat_map(|scope| scope.spans);
-            self.0.lock().unwrap().extend(spans.map(|span| (member.clone(), span)));
+            let resource = batch.resource.unwrap().attributes;
+            for mut span in batch.scope_spans.into_iter().flat_map(|scope| scope.spans) {
+                let row = format!("{}: {}", text(&resource, "service.name"), span.name);
+                let value = Some(AnyValue { value: Some(Value::StringValue(row)) });
+                span.attributes.push(KeyValue { key: "row".into(), value, ..Default::default() });
+                self.0.lock().unwrap().push((text(&resource, "service.instance.id"), span));
+            }
         }
         Ok(Response::new(ExportTraceServiceResponse::default()))
     }
@@ -70,6 +82,30 @@ impl Collector {
             (is_whole && expected.is_subset(&found.collect())).then_some(())
         })
         .await;
+    }
+
+    /// Waits for a span, and checks `name=value` attributes of it and its error.
+    async fn span(
+        &self,
+        trace: u8,
+        member: usize,
+        name: &str,
+        attributes: &str,
+        error: &str,
+    ) -> Span {
+        let awaited = format!("{name} arrives");
+        let span = until(&awaited, async || {
+            let spans = self.0.lock().unwrap();
+            let is_it =
+                |span: &Span| span.name == name && (trace == 0 || span.trace_id == [trace; 16]);
+            spans.iter().find(|(from, span)| *from == format!("m{member}") && is_it(span)).cloned()
+        });
+        let (_, span) = span.await;
+        for (key, value) in attributes.split(';').filter_map(|pair| pair.split_once('=')) {
+            assert_eq!(text(&span.attributes, key), value, "{key} of {name}");
+        }
+        assert_eq!(span.status.clone().unwrap_or_default().message, error, "{name}");
+        span
     }
 
     /// Waits until a member has exported this span of a trace with this event on it.
@@ -114,6 +150,7 @@ async fn traced_client(url: String, trace: u8, flags: &str) -> Client {
         .map_err(Into::into)
         .map_request(move |mut request: http::Request<tonic::body::Body>| {
             request.headers_mut().insert("traceparent", parent.parse().unwrap());
+            request.headers_mut().insert("tracestate", "vendor=1".parse().unwrap());
             request
         })
         .service(channel);
@@ -163,6 +200,12 @@ async fn a_request_through_a_follower_is_one_trace_on_every_member() {
     put.extend(on_the_follower.map(|name| (follower, name)));
     put.extend((0..3).flat_map(|n| everywhere.map(|name| (n, name))));
     collector.expect(1, &put).await;
+    let call = "row=etcd: etcdserverpb.KV/Put;key=k;revision=3;request_bytes=11";
+    collector.span(1, follower, "etcdserverpb.KV/Put", call, "").await;
+    let row = format!("row=etcd/m{leader} (leader): log.sync");
+    assert_eq!(collector.span(1, leader, "log.sync", &row, "").await.trace_state, "vendor=1");
+    let delivery = format!("row=etcd/m{other}: watch.deliver;watch.id=0;key=k;revision=3");
+    collector.span(1, other, "watch.deliver", &delivery, "").await;
     let forwarded = [
         (follower, "etcdserverpb.Lease/LeaseTimeToLive"),
         (follower, "peer.forward"),
@@ -279,4 +322,71 @@ async fn a_collector_that_never_answers_holds_up_neither_requests_nor_the_exit()
         client.put("k", "v", None).await.unwrap();
     }
     cluster.members[0].terminate().await;
+}
+
+#[tokio::test]
+async fn a_refusal_marks_the_step_that_made_it_and_a_call_says_what_it_asked() {
+    use etcd_client::{Compare, CompareOp, PutOptions, Txn, TxnOp};
+    let (collector, address) = Collector::start();
+    let cluster = Cluster::start(1, &format!("{}\nbcrypt-cost: 4", exporting_to(&address))).await;
+    let client = async |trace| traced_client(cluster[0].url(), trace, "01").await;
+
+    client(1).await.put("k", "", Some(PutOptions::new().with_lease(7))).await.unwrap_err();
+    client(2).await.member_remove(0xab).await.unwrap_err();
+    let differs = Compare::version("c", CompareOp::Equal, 1);
+    let txn = Txn::new().when([differs]).and_then([TxnOp::delete("d", None)]);
+    client(3).await.txn(txn).await.unwrap();
+    client(4).await.user_add("other", "secret", None).await.unwrap();
+    cluster[0].enable_auth().await;
+    client(5).await.put("k", "", None).await.unwrap_err();
+
+    let (no_lease, no_user) =
+        ("etcdserver: requested lease not found", "etcdserver: user name is empty");
+    collector.span(1, 0, "store.apply", "", no_lease).await;
+    collector.span(1, 0, "applier.check", "", "").await;
+    let codes = "rpc.grpc.status_code=5;rpc.response.status_code=NOT_FOUND;rpc.system.name=grpc";
+    collector.span(1, 0, "etcdserverpb.KV/Put", codes, no_lease).await;
+    collector.span(2, 0, "cluster.change", "member.id=ab", "etcdserver: member not found").await;
+    let txn = "compare_first_key=c;success_first_type=delete_range;success_len=1;branch=failure";
+    collector.span(3, 0, "etcdserverpb.KV/Txn", txn, "").await;
+    collector.span(4, 0, "auth.hash_password", "", "").await;
+    collector.span(5, 0, "auth.authorize", "", no_user).await;
+}
+
+#[tokio::test]
+async fn a_slow_call_is_exported_over_http_though_it_was_not_sampled() {
+    use prost::Message;
+    let (collector, listener) =
+        (Collector::default(), tokio::net::TcpListener::bind((own_host(), 0)).await.unwrap());
+    let (address, receiver) = (listener.local_addr().unwrap(), collector.clone());
+    let receive = async move |body: bytes::Bytes| {
+        receiver.export(Request::new(Message::decode(body).unwrap())).await.unwrap();
+    };
+    let routes = axum::Router::new().route("/otlp/v1/traces", axum::routing::post(receive));
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            let routes = routes.clone();
+            let service = hyper::service::service_fn(move |request| {
+                tower::ServiceExt::oneshot(routes.clone(), request)
+            });
+            tokio::spawn(
+                hyper::server::conn::http1::Builder::new()
+                    .serve_connection(hyper_util::rt::TokioIo::new(socket), service),
+            );
+        }
+    });
+    let settings = exporting_to(&format!("http://{address}/otlp"))
+        + "\ndistributed-tracing-protocol: http/protobuf\ndistributed-tracing-slow-threshold: 1ns\nredact-keys: true";
+    let cluster = Cluster::start(1, &settings).await;
+    cluster[0].client().await.put("private", "", None).await.unwrap();
+
+    let attributes = "quorate.exported_because=slow;key=[redacted];revision=2";
+    let call = collector.span(0, 0, "etcdserverpb.KV/Put", attributes, "").await;
+    let stage = collector.span(0, 0, "stage.consensus", "", "").await;
+    assert_eq!(stage.parent_span_id, call.span_id);
+    assert!(
+        call.start_time_unix_nano < stage.start_time_unix_nano
+            && stage.end_time_unix_nano < call.end_time_unix_nano
+    );
+    cluster[0].until_logged(&format!("http://{address}/otlp/v1/traces")).await;
 }

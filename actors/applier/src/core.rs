@@ -9,10 +9,11 @@ use quorate_messages::auth::{AuthRequest, AuthSettled};
 use quorate_messages::snapshot::StagedSnapshot;
 use quorate_messages::{Envelope, Outcome};
 use quorate_model::access::Access;
-use quorate_model::{FeatureLevel, LogIndex, Revision};
+use quorate_model::text::KeyDisplay;
+use quorate_model::{Author, FeatureLevel, LogIndex, Revision};
 use quorate_proto::quorate::command::Kind;
-use quorate_proto::quorate::{Cluster, Command, EntryHeader};
-use quorate_runtime::{Fault, Time};
+use quorate_proto::quorate::{Cluster, Command, EntryHeader, auth_change};
+use quorate_runtime::{Fault, Span, Time};
 
 use crate::{alarms, events, members};
 
@@ -36,7 +37,8 @@ enum Queued {
 /// What waits for the auth store's answer.
 #[expect(clippy::large_enum_variant, reason = "there is only ever one")]
 enum Paused {
-    DecodedEntry(DecodedEntry),
+    /// With the span of the wait.
+    DecodedEntry(DecodedEntry, auth_change::Kind, Span),
     Snapshot(StagedSnapshot),
 }
 
@@ -48,6 +50,7 @@ pub struct Core {
     access: Arc<Access>,
     queue: VecDeque<Queued>,
     paused: Option<Paused>,
+    key_display: KeyDisplay,
 }
 
 impl Core {
@@ -59,7 +62,13 @@ impl Core {
             access,
             queue: VecDeque::new(),
             paused: None,
+            key_display: KeyDisplay::default(),
         }
+    }
+
+    /// For the log lines about permissions.
+    pub fn with_key_display(self, key_display: KeyDisplay) -> Self {
+        Self { key_display, ..self }
     }
 
     pub fn cluster(&self) -> &Arc<Cluster> {
@@ -78,13 +87,27 @@ impl Core {
 
     pub fn auth_settled(&mut self, settled: AuthSettled) -> Result<Vec<Effect>, Fault> {
         let (records, access) = (settled.records, settled.access);
-        self.access = access.clone();
+        let before = std::mem::replace(&mut self.access, access.clone());
         let batch = match self.paused.take().expect("the auth store answers only when asked") {
-            Paused::Snapshot(snapshot) => ApplyBatch::Snapshot(snapshot, access),
-            Paused::DecodedEntry(step) => {
-                let action = match records {
+            Paused::Snapshot(snapshot) => {
+                if (before.revision, before.enabled) != (access.revision, access.enabled) {
+                    let (revision, enabled) = (access.revision, access.enabled);
+                    tracing::info!(
+                        revision,
+                        enabled,
+                        "took changed users and roles from a snapshot"
+                    );
+                }
+                ApplyBatch::Snapshot(snapshot, access)
+            }
+            Paused::DecodedEntry(step, change, span) => {
+                let _entered = span.enter();
+                let action = match records.inspect_err(|refusal| span.fail(refusal)) {
                     Ok(records) if records.is_empty() => Action::NoChange(Ok(Outcome::Nothing)),
-                    Ok(records) => Action::Auth(records, access),
+                    Ok(records) => {
+                        events::log_auth_change(&change, &step.author, self.key_display);
+                        Action::Auth(records, access)
+                    }
                     Err(refusal) => Action::NoChange(Err(refusal)),
                 };
                 ApplyBatch::Entries(vec![DecodedEntry { action, ..step }])
@@ -101,13 +124,15 @@ impl Core {
             match next {
                 Queued::Entry(entry) => match self.step(entry)? {
                     (step, None) => steps.push(step),
-                    (step, for_auth) => {
-                        (self.paused, request) = (Some(Paused::DecodedEntry(step)), for_auth)
+                    (step, Some(change)) => {
+                        request = Some(AuthRequest::Change(change.clone(), step.trace));
+                        let span = step.trace.span("auth_store.apply");
+                        self.paused = Some(Paused::DecodedEntry(step, change, span));
                     }
                 },
                 Queued::Snapshot(mut snapshot) => {
                     assert!(snapshot.index >= self.applied, "a snapshot never goes back");
-                    events::log_changes(&self.cluster, &snapshot.cluster);
+                    events::log_changes(&self.cluster, &snapshot.cluster, &Author::default());
                     (self.applied, self.cluster) =
                         (snapshot.index, Arc::new(snapshot.cluster.clone()));
                     self.cluster_changed = true;
@@ -128,7 +153,7 @@ impl Core {
     fn step(
         &mut self,
         entry: CommittedEntry,
-    ) -> Result<(DecodedEntry, Option<AuthRequest>), Fault> {
+    ) -> Result<(DecodedEntry, Option<auth_change::Kind>), Fault> {
         let CommittedEntry { index, term, header, command, trace, waiter } = entry;
         let span = trace.span("applier.check");
         let _entered = span.enter();
@@ -143,8 +168,8 @@ impl Core {
             ))
         };
         let envelope = EntryHeader::decode(header).map_err(|_| unreadable())?.envelope;
-        let Envelope { caller, .. } =
-            Envelope::from_wire(envelope.unwrap_or_default(), Time::default());
+        let envelope = Envelope::from_wire(envelope.unwrap_or_default(), Time::default());
+        let (author, caller) = (envelope.author(), envelope.caller);
         let action = Action::NoChange(Ok(Outcome::Nothing));
         let mut step = DecodedEntry {
             index,
@@ -152,6 +177,7 @@ impl Core {
             weight,
             name: "Empty",
             trace,
+            author,
             action,
             non_root_account: None,
             waiter,
@@ -166,16 +192,12 @@ impl Core {
             .ok_or_else(unreadable)?;
         step.name = command.name();
         let checks = alarms::check(&self.cluster.alarms, &command)
-            .and_then(|()| self.access.command(&caller, &command));
+            .and_then(|()| self.access.command(&caller, &command))
+            .inspect_err(|refusal| span.fail(refusal));
         step.non_root_account = self.access.limited(&caller);
         step.action = match command {
             _ if let Err(refusal) = checks => Action::NoChange(Err(refusal)),
-            Kind::Auth(change) => {
-                return Ok((
-                    step,
-                    Some(AuthRequest::Change(change.kind.ok_or_else(unreadable)?, trace)),
-                ));
-            }
+            Kind::Auth(change) => return Ok((step, Some(change.kind.ok_or_else(unreadable)?))),
             Kind::Put(put) => Action::Put(put),
             Kind::DeleteRange(delete) => Action::DeleteRange(delete),
             Kind::Txn(txn) => Action::Txn(txn),
@@ -184,23 +206,23 @@ impl Core {
             Kind::LeaseRevoke(revoke) => Action::LeaseRevoke(revoke),
             Kind::LeaseExpire(grant) => Action::LeaseExpire(grant),
             Kind::LeaseCheckpoints(checkpoints) => Action::LeaseCheckpoints(checkpoints),
-            Kind::Alarm(request) => self.record(|cluster| {
+            Kind::Alarm(request) => self.record(&step.author, |cluster| {
                 Outcome::Alarms(alarms::change(&mut cluster.alarms, request).into_iter().collect())
             }),
-            Kind::Publish(publish) => self.record(|cluster| {
+            Kind::Publish(publish) => self.record(&step.author, |cluster| {
                 members::publish(cluster, publish);
                 Outcome::Nothing
             }),
             Kind::FeatureLevel(level) if FeatureLevel(level) > FeatureLevel::OWN => {
                 return Err(unreadable());
             }
-            Kind::FeatureLevel(level) => self.record(|cluster| {
+            Kind::FeatureLevel(level) => self.record(&step.author, |cluster| {
                 cluster.feature_level = cluster.feature_level.max(level);
                 Outcome::Nothing
             }),
             Kind::Digest(_) => Action::Digest,
             Kind::Members(change) if change.kind.is_none() => return Err(unreadable()),
-            Kind::Members(change) => self.record(|cluster| {
+            Kind::Members(change) => self.record(&step.author, |cluster| {
                 members::change(cluster, change);
                 Outcome::Nothing
             }),
@@ -208,12 +230,12 @@ impl Core {
         Ok((step, None))
     }
 
-    fn record(&mut self, change: impl FnOnce(&mut Cluster) -> Outcome) -> Action {
+    fn record(&mut self, author: &Author, change: impl FnOnce(&mut Cluster) -> Outcome) -> Action {
         let before = self.cluster.clone();
         self.cluster_changed = true;
         let outcome = change(Arc::make_mut(&mut self.cluster));
         // Logged here, where the entry's span is entered.
-        events::log_changes(&before, &self.cluster);
+        events::log_changes(&before, &self.cluster, author);
         Action::SaveCluster(Cluster::clone(&self.cluster), outcome)
     }
 }

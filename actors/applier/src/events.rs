@@ -1,43 +1,94 @@
-//! Logs what becomes of the members and the alarms, in etcd's phrases.
+//! Logs what becomes of the members, the alarms, the users and the roles, in etcd's phrases.
 
-use quorate_model::MemberId;
+use quorate_model::text::{KeyDisplay, shorten};
+use quorate_model::{Author, ClientAddress, MemberId};
 use quorate_proto::etcdserverpb::Member;
 use quorate_proto::quorate::Cluster;
+use quorate_proto::quorate::auth_change::Kind;
 
-fn log(member: &Member, message: &str) {
+/// The fields `user` and `client`, where the change has them.
+fn by(author: &Author) -> (Option<String>, Option<String>) {
+    let user = (!author.user.is_empty()).then(|| shorten(&author.user));
+    (user, (author.client != ClientAddress::None).then(|| author.client.to_string()))
+}
+
+fn log(member: &Member, author: &Author, message: &str) {
+    let (user, client) = by(author);
     tracing::info!(
         "member-id" = %MemberId(member.id),
         name = member.name,
         "peer-urls" = member.peer_ur_ls.join(","),
         "is-learner" = member.is_learner,
+        user,
+        client,
         "{message}"
     );
 }
 
 pub fn log_members(cluster: &Cluster) {
-    cluster.members.iter().for_each(|member| log(member, "recovered/added member from store"));
+    for member in &cluster.members {
+        log(member, &Author::default(), "recovered/added member from store");
+    }
 }
 
-pub fn log_changes(before: &Cluster, after: &Cluster) {
+pub fn log_changes(before: &Cluster, after: &Cluster, author: &Author) {
     for member in &after.members {
-        match before.member(member.id) {
-            None => log(member, "added member"),
-            Some(was) if was.is_learner != member.is_learner => log(member, "promote member"),
-            Some(was) if was.peer_ur_ls != member.peer_ur_ls => log(member, "updated member"),
-            Some(_) => {}
-        }
+        let message = match before.member(member.id) {
+            None => "added member",
+            Some(was) if was.is_learner != member.is_learner => "promote member",
+            Some(was) if was.peer_ur_ls != member.peer_ur_ls => "updated member",
+            Some(_) => continue,
+        };
+        log(member, author, message);
     }
     let gone = before.members.iter().filter(|member| after.member(member.id).is_none());
-    gone.for_each(|member| log(member, "removed member"));
+    gone.for_each(|member| log(member, author, "removed member"));
     if after.feature_level != before.feature_level {
         tracing::info!("feature-level" = after.feature_level, "raised the cluster's feature level");
     }
-    for alarm in after.alarms.iter().filter(|alarm| !before.alarms.contains(alarm)) {
-        let (alarm, from) = (alarm.alarm().as_str_name(), MemberId(alarm.member_id));
-        tracing::warn!(alarm, %from, "alarm raised");
+    for (has, lacks, message) in
+        [(after, before, "alarm raised"), (before, after, "alarm disarmed")]
+    {
+        for alarm in has.alarms.iter().filter(|alarm| !lacks.alarms.contains(alarm)) {
+            let (user, client) = by(author);
+            let (alarm, from) = (alarm.alarm().as_str_name(), MemberId(alarm.member_id));
+            tracing::warn!(alarm, %from, user, client, "{message}");
+        }
     }
-    for alarm in before.alarms.iter().filter(|alarm| !after.alarms.contains(alarm)) {
-        let (alarm, from) = (alarm.alarm().as_str_name(), MemberId(alarm.member_id));
-        tracing::warn!(alarm, %from, "alarm disarmed");
-    }
+}
+
+/// For a change that has taken effect.
+pub fn log_auth_change(change: &Kind, author: &Author, keys: KeyDisplay) {
+    let (message, user_name, role_name) = match change {
+        Kind::Login(_) => return,
+        Kind::Enable(_) => ("enabled authentication", None, None),
+        Kind::Disable(_) => ("disabled authentication", None, None),
+        Kind::UserAdd(to) => ("added a user", Some(&to.name), None),
+        Kind::UserDelete(of) => ("deleted a user", Some(&of.name), None),
+        Kind::UserChangePassword(of) => ("changed a password of a user", Some(&of.name), None),
+        Kind::UserGrantRole(to) => ("granted a role to a user", Some(&to.user), Some(&to.role)),
+        Kind::UserRevokeRole(of) => ("revoked a role from a user", Some(&of.name), Some(&of.role)),
+        Kind::RoleAdd(to) => ("created a role", None, Some(&to.name)),
+        Kind::RoleDelete(of) => ("deleted a role", None, Some(&of.role)),
+        Kind::RoleGrantPermission(to) => {
+            ("granted/updated a permission to a user", None, Some(&to.name))
+        }
+        Kind::RoleRevokePermission(of) => ("revoked a permission on range", None, Some(&of.role)),
+    };
+    let granted = if let Kind::RoleGrantPermission(to) = change { to.perm.as_ref() } else { None };
+    let range = match change {
+        Kind::RoleRevokePermission(of) => Some((&of.key, &of.range_end)),
+        _ => granted.map(|permission| (&permission.key, &permission.range_end)),
+    };
+    let (user, client) = by(author);
+    tracing::info!(
+        "user-name" = user_name.map(shorten),
+        "role-name" = role_name.map(shorten),
+        "permission-name" = granted.map(|permission| permission.perm_type().as_str_name()),
+        key = range.map(|(key, _)| keys.of(key)),
+        "range-end" = range.map(|(_, end)| keys.of(end)),
+        user,
+        client,
+        "{message}"
+    );
 }

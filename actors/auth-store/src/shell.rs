@@ -55,20 +55,10 @@ impl Handler<AuthRequest> for AuthStore {
     type Result = ();
 
     fn handle(&mut self, request: AuthRequest, ctx: &mut Context<Self>) {
-        let span = match &request {
-            AuthRequest::Change(_, trace) => Some(trace.span("auth_store.apply")),
-            AuthRequest::Restore(_) => None,
-        };
-        let _entered = span.as_ref().and_then(|span| span.enter());
         match self.core.settle(request, self.clock.now()) {
             Ok(settled) => {
                 self.revision.set(settled.access.revision as i64);
-                let before = self.outputs.access.send_replace(settled.access.clone());
-                match (before.enabled, settled.access.enabled) {
-                    (false, true) => tracing::info!("enabled authentication"),
-                    (true, false) => tracing::info!("disabled authentication"),
-                    _ => {}
-                }
+                self.outputs.access.send_replace(settled.access.clone());
                 self.outputs.applier.do_send(settled);
             }
             Err(fault) => self.lifeline.fail(fault, ctx),

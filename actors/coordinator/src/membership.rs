@@ -35,6 +35,13 @@ pub struct OpenChange {
     span: Span,
 }
 
+impl OpenChange {
+    fn refuse(self, error: Error) {
+        self.span.fail(error);
+        self.reply.send(Err(error));
+    }
+}
+
 /// Under load a learner is always a few entries behind, and a new leader has not yet heard from
 /// everyone. So a refusal that may pass is looked at again, for up to an election timeout.
 #[derive(Clone, Copy)]
@@ -49,7 +56,12 @@ pub fn begin(
     reply: Reply<Response>,
     cx: &mut StepContext<ChangeStep>,
 ) {
-    let span = envelope.trace.span("cluster.change");
+    let mut span = envelope.trace.span("cluster.change");
+    span.set("member.change", || asked.kind.as_ref().map_or("", verb));
+    // A new member has no id yet.
+    if !matches!(asked.kind, Some(Kind::Add(_))) {
+        span.set("member.id", || MemberId(asked.member_id()).to_string());
+    }
     let change = OpenChange { envelope: envelope.clone(), asked, reply, span };
     let reply = cx.mailbox.reply(|confirmed| ChangeStep::Confirmed(change, confirmed));
     cx.effects.push(Effect::Barrier(ReadBarrier { envelope, lease: None, reply }));
@@ -62,7 +74,7 @@ pub fn resume(step: ChangeStep, cx: &mut StepContext<ChangeStep>) {
             resume(ChangeStep::Poll(change, ProgressPoll { barrier, give_up_at }), cx);
         }
         ChangeStep::Confirmed(change, Ok(_)) if change.envelope.deadline <= cx.seen.now => {
-            change.reply.send(Err(Error::Timeout));
+            change.refuse(Error::Timeout);
         }
         ChangeStep::Confirmed(_, Ok(_)) => cx.after(POLL_INTERVAL, step),
         ChangeStep::Poll(change, poll) => {
@@ -84,7 +96,7 @@ pub fn resume(step: ChangeStep, cx: &mut StepContext<ChangeStep>) {
         ChangeStep::Confirmed(change, Err(error))
         | ChangeStep::Polled(change, _, Err(error))
         | ChangeStep::TransferBegun(change, Err(error))
-        | ChangeStep::Applied(change, Err(error)) => change.reply.send(Err(error)),
+        | ChangeStep::Applied(change, Err(error)) => change.refuse(error),
     }
 }
 
@@ -96,13 +108,13 @@ fn decide(
 ) {
     let (seen, config) = (cx.seen, cx.config);
     if let Err(error) = seen.access.root(&change.envelope.caller) {
-        return change.reply.send(Err(error));
+        return change.refuse(error);
     }
     let mut recent = seen.cluster.recent_changes.iter();
     if let Some(done) = recent.find(|done| done.request_id == change.asked.request_id) {
         return change.reply.send(Ok(changed(done.member_id, cx)));
     }
-    let Some(kind) = &change.asked.kind else { return change.reply.send(Err(Error::NotCapable)) };
+    let Some(kind) = &change.asked.kind else { return change.refuse(Error::NotCapable) };
 
     let rules = ChangeRules {
         cluster: &seen.cluster,
@@ -114,7 +126,7 @@ fn decide(
     };
     match rules.check(kind) {
         // A change must not be made after its caller has been told that it timed out.
-        _ if change.envelope.deadline <= seen.now => change.reply.send(Err(Error::Timeout)),
+        _ if change.envelope.deadline <= seen.now => change.refuse(Error::Timeout),
         Ok(()) => propose(change, poll.barrier, cx),
         Err(error) if rules.is_transient(kind, error) && seen.now < poll.give_up_at => {
             cx.after(POLL_INTERVAL, ChangeStep::Poll(change, poll));
@@ -124,7 +136,7 @@ fn decide(
                 let (verb, _entered) = (verb(kind), change.span.enter());
                 tracing::warn!(%error, "rejecting member {verb} request; not enough healthy members");
             }
-            change.reply.send(Err(error));
+            change.refuse(error);
         }
     }
 }

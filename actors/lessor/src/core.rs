@@ -222,16 +222,20 @@ impl Core {
 
     fn refuse(&mut self, attempt: Attempt, error: Error, now: Time) {
         match error {
-            Error::Timeout => attempt.call.reply.send(Err(error)),
-            _ if !attempt.is_final => self.attempt_at(attempt.confirmed.index, attempt, now),
+            _ if error != Error::Timeout && !attempt.is_final => {
+                self.attempt_at(attempt.confirmed.index, attempt, now)
+            }
             Error::LeaseNotFound => answer_keep_alive(attempt.call, self.header(), Duration::ZERO),
-            _ => attempt.call.reply.send(Err(error)),
+            _ => {
+                attempt.call.envelope.trace.span("lessor.query").fail(error);
+                attempt.call.reply.send(Err(error));
+            }
         }
     }
 
     /// A lease that is gone has a TTL of -1.
     fn time_to_live(&mut self, call: LeaseCall, keys: Result<Vec<Bytes>, Error>, now: Time) {
-        let _span = call.envelope.trace.span("lessor.query");
+        let span = call.envelope.trace.span("lessor.query");
         let (header, id) = (self.header(), call.id.0);
         let gone = pb::LeaseTimeToLiveResponse { header, id, ttl: -1, ..Default::default() };
         let response = keys.and_then(|keys| {
@@ -247,7 +251,7 @@ impl Core {
                 Err(error) => Err(error),
             }
         });
-        call.reply.send(response.map(Response::TimeToLive));
+        call.reply.send(response.map(Response::TimeToLive).inspect_err(|error| span.fail(error)));
     }
 
     /// The member that has the client fills in the rest.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use quorate_model::access::{Access, Account};
-use quorate_model::{Error, LogIndex, Revision, Term};
+use quorate_model::{Author, Error, LogIndex, Revision, Term};
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::quorate::{Cluster, LeaseCheckpoints, LeaseGrantId};
 use quorate_runtime::{TraceContext, one_way};
@@ -56,6 +56,7 @@ pub struct DecodedEntry {
     /// What metrics and logs call the command.
     pub name: &'static str,
     pub trace: TraceContext,
+    pub author: Author,
     pub action: Action,
     /// The caller, if its permissions are limited. The store checks them against leases' keys.
     pub non_root_account: Option<Arc<Account>>,

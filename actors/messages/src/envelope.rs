@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use prost::Message;
-use quorate_model::Caller;
+use quorate_model::{Author, Caller, ClientAddress};
 use quorate_proto::quorate as wire;
 use quorate_runtime::{Time, Timeline, TraceContext};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {
     pub caller: Caller,
+    pub client: ClientAddress,
+    /// When a write was proposed, by that member's time of day. Until then it is zero.
+    pub unix_ms: u64,
     pub trace: TraceContext,
     /// After this nobody waits for the cluster's agreement. A write may still take effect.
     pub deadline: Time,
@@ -19,12 +22,21 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn internal(deadline: Time) -> Self {
-        let (trace, timeline) = Default::default();
-        Self { caller: Caller::Internal, trace, deadline, timeline }
+        let (client, unix_ms, trace, timeline) = Default::default();
+        Self { caller: Caller::Internal, client, unix_ms, trace, deadline, timeline }
+    }
+
+    pub fn author(&self) -> Author {
+        Author { unix_ms: self.unix_ms, user: self.caller.name().to_owned(), client: self.client }
     }
 
     pub fn to_wire(&self, now: Time) -> wire::Envelope {
+        let mut client = Vec::new();
+        self.client.encode_to(&mut client);
         let mut sent = wire::Envelope {
+            client: client.into(),
+            unix_ms: self.unix_ms,
+            trace_state: self.trace.state(),
             trace: self.trace.to_wire(),
             timeout_ms: u64::try_from((self.deadline - now).as_millis()).unwrap_or(u64::MAX),
             ..Default::default()
@@ -53,7 +65,9 @@ impl Envelope {
         };
         Self {
             caller,
-            trace: TraceContext::from_wire(&received.trace),
+            client: ClientAddress::decode(&received.client),
+            unix_ms: received.unix_ms,
+            trace: TraceContext::from_wire(&received.trace).with_state(&received.trace_state),
             deadline: now + Duration::from_millis(received.timeout_ms),
             timeline: Timeline::default(),
         }
@@ -62,12 +76,10 @@ impl Envelope {
 
 /// The trace in an encoded `EntryHeader`, found without decoding the rest of it.
 pub fn entry_trace(header: &[u8]) -> TraceContext {
-    // Most headers are too short to hold a trace id and a span id.
-    if header.len() < 16 + 8 {
-        return TraceContext::NONE;
-    }
     let envelope = TracedHeader::decode(header).ok().and_then(|header| header.envelope);
-    envelope.map_or(TraceContext::NONE, |envelope| TraceContext::from_wire(&envelope.trace))
+    envelope.map_or(TraceContext::NONE, |envelope| {
+        TraceContext::from_wire(&envelope.trace).with_state(&envelope.trace_state)
+    })
 }
 
 #[derive(Message)]
@@ -80,6 +92,8 @@ struct TracedHeader {
 struct TracedEnvelope {
     #[prost(bytes = "vec", tag = "4")]
     trace: Vec<u8>,
+    #[prost(string, tag = "9")]
+    trace_state: String,
 }
 
 #[cfg(test)]
@@ -95,9 +109,10 @@ mod tests {
         let trace = TraceContext::from_wire(&[7; 24]);
         let user = Caller::User { name: "ops".into(), jwt_revision: Some(9) };
         for caller in [Caller::Anonymous, Caller::Rejected, Caller::Internal, user] {
-            let sent = Envelope { caller: caller.clone(), trace, ..Envelope::internal(at(15)) };
+            let (client, unix_ms) = (ClientAddress::Unix, 5);
+            let sent = Envelope { caller, client, unix_ms, trace, ..Envelope::internal(at(15)) };
             let received = Envelope::from_wire(sent.to_wire(at(10)), at(100));
-            assert_eq!(received, Envelope { caller, trace, ..Envelope::internal(at(105)) });
+            assert_eq!(received, Envelope { deadline: at(105), ..sent });
         }
     }
 

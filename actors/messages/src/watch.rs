@@ -11,9 +11,10 @@ use quorate_proto::KeyValue;
 use quorate_proto::etcdserverpb::WatchResponse;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::mvccpb::Event;
+use quorate_proto::quoratepb::ActivityRow;
 use quorate_runtime::{Fault, GaugeGuard, Span, TraceContext, one_way};
 
-use crate::Envelope;
+use crate::{Envelope, Reply};
 
 /// How many bytes a stream may leave unread before its watchers fall back on their cursors.
 pub const STREAM_WINDOW_BYTES: usize = 256 << 10;
@@ -67,6 +68,9 @@ pub enum StreamEvent {
     Consumed(usize),
     Closed,
 }
+
+/// Asks how many watchers each user and client has under each prefix, and how far they are behind.
+pub struct CountWatchers(pub Reply<Vec<ActivityRow>>);
 
 /// Queues a stream's deliveries. It needs no bound: the hub stops at [`STREAM_WINDOW_BYTES`].
 pub type DeliverySink = Box<dyn FnMut(Delivery) + Send>;
@@ -167,6 +171,7 @@ pub enum Replayed {
     Compacted(Revision),
 }
 
+one_way!(CountWatchers);
 one_way!(Advanced => |advanced, visit| advanced.traces().for_each(|(_, trace)| visit(trace)));
 one_way!(StreamMessage => |message, visit| if let StreamEvent::Request(envelope, _) = &message.event {
     visit(envelope.trace);

@@ -17,3 +17,15 @@ pub enum Caller {
 /// Stands for the holder of a trusted certificate without a common name, such as a proxy. As in etcd,
 /// it may do what any user may, and has no keys. The name cannot be empty, which on the wire is nobody.
 pub const NAMELESS_USER: &str = "\0nameless";
+
+impl Caller {
+    /// For people to read: it is empty unless the caller has one, and cut if it is very long.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::User { name, .. } if name != NAMELESS_USER => {
+                &name[..name.floor_char_boundary(crate::text::SHOWN_BYTES_MAX)]
+            }
+            _ => "",
+        }
+    }
+}

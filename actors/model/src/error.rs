@@ -37,6 +37,8 @@ errors! {
     InvalidSortOption => InvalidArgument, "etcdserver: invalid sort option";
     InvalidAlarm => InvalidArgument, "etcdserver: invalid alarm action or type";
     RequestTooLarge => InvalidArgument, "etcdserver: request is too large";
+    UsageOutOfBounds => InvalidArgument,
+        "etcdserver: usage takes a prefix of up to 1024 bytes, and a limit from 1 to 1000";
     StreamSorted => Unimplemented, "RangeStream does not support custom sort orders";
     StreamFiltered => Unimplemented, "RangeStream does not support revision filters";
 

@@ -28,6 +28,24 @@ impl KeyRange {
         }
     }
 
+    /// As a request spells it.
+    pub fn range_end(&self) -> &[u8] {
+        match self {
+            Self::Single(_) => &[],
+            Self::From(_) => &[0],
+            Self::Between { end, .. } => end,
+        }
+    }
+
+    /// All the keys that begin with `prefix`.
+    pub fn prefix(prefix: Bytes) -> Self {
+        let Some(last) = prefix.iter().rposition(|byte| *byte < u8::MAX) else {
+            return Self::From(if prefix.is_empty() { Bytes::from_static(&[0]) } else { prefix });
+        };
+        let end = [&prefix[..last], &[prefix[last] + 1]].concat().into();
+        Self::Between { start: prefix, end }
+    }
+
     pub fn contains(&self, key: &[u8]) -> bool {
         match self {
             Self::Single(only) => key == only,

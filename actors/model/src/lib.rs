@@ -1,4 +1,4 @@
-//! The types that etcd's data model is written in: ids, key ranges, permissions and errors.
+//! The types that etcd's data model is written in: ids, key ranges, callers, permissions and errors.
 //!
 //! Nothing here keeps state or does I/O. A request's `key` and `range_end` are decoded once, into a
 //! [`KeyRange`], so that the permission check and the execution see the same keys:
@@ -9,7 +9,9 @@
 //! ```
 
 pub mod access;
+pub mod text;
 
+mod author;
 mod caller;
 mod derived_ids;
 mod error;
@@ -18,6 +20,7 @@ mod ids;
 mod key_range;
 mod key_set;
 
+pub use author::{Author, ClientAddress};
 pub use caller::{Caller, NAMELESS_USER};
 pub use derived_ids::{cluster_id, member_id};
 pub use error::Error;

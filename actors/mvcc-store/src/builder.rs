@@ -55,7 +55,7 @@ impl DatabaseBuilder {
     ) -> Result<bool, Fault> {
         let (before, row) = (self.store.index_row(fields.key)?.to_vec(), &mut self.history_row);
         row.clear();
-        self.store.index_version(position, &IndexRow::parse(&before), fields, row);
+        self.store.index_version(position, &IndexRow::parse(&before), fields, &[], row);
         fields.encode_to(row);
         self.history.push((&position.encode(), Some(row)));
         self.history_bytes += size_of::<Position>() + row.len();

@@ -285,6 +285,7 @@ impl Core {
                 weight,
                 name,
                 trace,
+                author,
                 action,
                 non_root_account,
                 waiter,
@@ -299,9 +300,10 @@ impl Core {
             }
 
             let (earlier, wants_digest) = (changes.list.len(), matches!(action, Action::Digest));
+            let is_settled = matches!(action, Action::NoChange(_));
             let mut writer =
                 EntryWriter::new(store, &mut changes, &mut self.lease_changes, waiter.is_some());
-            let result = match writer.apply(action, non_root_account.as_deref()) {
+            let result = match writer.apply(action, &author, non_root_account.as_deref()) {
                 Ok(outcome) => Ok(outcome),
                 Err(StoreError::Refused(error)) => Err(error),
                 Err(StoreError::Broken(fault)) => return Err(fault),
@@ -329,6 +331,7 @@ impl Core {
             }
             span.set("log.index", || index.0 as i64);
             span.set("store.revision", || store.revision().0);
+            result.as_ref().err().filter(|_| !is_settled).into_iter().for_each(|e| span.fail(e));
             span.stop_clock();
             let (succeeded, took) = (result.is_ok(), stopwatch.lap());
             effects.applied.push(AppliedEntry { name, succeeded, took, counts, span });

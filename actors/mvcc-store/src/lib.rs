@@ -21,6 +21,7 @@
 
 pub mod database;
 
+mod authors;
 mod bookmarks;
 mod builder;
 mod compaction;
@@ -56,7 +57,7 @@ pub use database::{Database, DatabaseFiles, LmdbFiles, WriteError, on_fault};
 pub use defragment::{Rewrite, RewriteStatus, defragment};
 pub use etcd_rows::{Rebuild, etcd_revision_key};
 pub use queries::QueryRunner;
-pub use read::{RESPONSE_BYTES_MAX, RangeChunk, Reserve, SortedRange};
+pub use read::{RESPONSE_BYTES_MAX, RangeChunk, Reserve, SortedRange, UsageCount, VersionWalk};
 pub use read_pool::ReadPool;
 pub use shell::{MvccStore, Outputs};
 pub use spool::{SpoolChunk, SpoolError, SpoolWriter, spool};

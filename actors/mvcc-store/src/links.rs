@@ -61,10 +61,11 @@ fn encode(links: impl Iterator<Item = VersionLink>, mut before: Revision, out: &
 }
 
 impl<'a> VersionLinks<'a> {
-    /// A history row begins with the number of its links, and the links.
-    pub fn of_history_row(position: Position, mut bytes: &'a [u8]) -> Self {
-        let count = decode_varint(&mut bytes).unwrap_or(0) as usize;
-        Self { bytes, count, revision: position.revision }
+    /// A history row begins with a varint, which is the number of its links + 256 × the length of its
+    /// author. The links follow, and then the author. This returns that length too.
+    pub fn of_history_row(position: Position, mut bytes: &'a [u8]) -> (Self, usize) {
+        let head = decode_varint(&mut bytes).unwrap_or(0) as usize;
+        (Self { bytes, count: head % 256, revision: position.revision }, head / 256)
     }
 
     /// What follows the links.
@@ -104,6 +105,7 @@ impl<'a> IndexRow<'a> {
         position: Position,
         lease: LeaseId,
         compacted: Revision,
+        author: &[u8],
         (history_row, index_row): (&mut Vec<u8>, &mut Vec<u8>),
     ) {
         let (mut level, mut taken, mut left) = (0, 0, self.links.clone());
@@ -114,8 +116,9 @@ impl<'a> IndexRow<'a> {
             (level, taken) = (level + 1, taken + RADIX - 1);
         }
         let listed = taken.max(usize::from(self.latest() != Position::NONE));
-        encode_varint(listed as u64, history_row);
+        encode_varint((listed + 256 * author.len()) as u64, history_row);
         encode(self.links.clone().take(listed), position.revision, history_row);
+        history_row.extend_from_slice(author);
 
         // The first link that is not after the compaction point is the last that a search can end at.
         let mut is_needed = true;
@@ -139,8 +142,8 @@ mod tests {
             let (before, mut history_row) = (std::mem::take(&mut index_row), Vec::new());
             let position = Position::start_of(Revision(revision));
             let rows = (&mut history_row, &mut index_row);
-            IndexRow::parse(&before).add(position, LeaseId(-7), Revision(compacted), rows);
-            listed += VersionLinks::of_history_row(position, &history_row).count();
+            IndexRow::parse(&before).add(position, LeaseId(-7), Revision(compacted), b"who", rows);
+            listed += VersionLinks::of_history_row(position, &history_row).0.count();
             let row = IndexRow::parse(&index_row);
             assert_eq!((row.lease, row.latest()), (LeaseId(-7), position));
             row.links.count()

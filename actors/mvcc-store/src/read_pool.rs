@@ -74,8 +74,12 @@ impl ReadPool {
             self.reader().read_view().map_err(StoreError::from).and_then(|view| read(&view));
         envelope.timeline.enter(Stage::Reply);
         result.map_err(|failure| match failure {
-            StoreError::Refused(error) => error,
+            StoreError::Refused(error) => {
+                span.fail(error);
+                error
+            }
             StoreError::Broken(fault) => {
+                span.fail(&fault);
                 self.0.halt.raise(fault);
                 Error::Corrupt
             }

@@ -95,7 +95,10 @@ macro_rules! inputs {
 }
 
 inputs! {
-    Propose => Input::Propose;
+    Propose => |mut propose: Propose| {
+        propose.waiter.envelope.unix_ms = Clock::since_unix_epoch().as_millis() as u64;
+        Input::Propose(propose)
+    };
     ReadBarrier => Input::Barrier;
     MembershipRequest => |request| Input::Membership(Box::new(request));
     PeerEvent => Input::Peer;

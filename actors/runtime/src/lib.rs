@@ -24,6 +24,7 @@ mod metrics;
 mod reply;
 mod timeline;
 mod trace;
+mod trace_states;
 
 pub use batch_sender::BatchSender;
 pub use clock::{Clock, Time};

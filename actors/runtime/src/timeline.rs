@@ -33,6 +33,8 @@ pub enum Stage {
     Auth,
     /// Receiving and checking the message.
     Receive,
+    /// Hashing or checking a password, and waiting for a thread to do it.
+    Password,
     /// Waiting for admission, and in the raft node's mailbox.
     Queue,
     /// Until a quorum has synced the write, or confirmed the leader for the read.
@@ -46,8 +48,8 @@ pub enum Stage {
     Reply,
 }
 
-const NAMES: [&str; 8] =
-    ["auth", "receive", "queue", "consensus", "leader", "apply", "read", "reply"];
+const NAMES: [&str; 9] =
+    ["auth", "receive", "password", "queue", "consensus", "leader", "apply", "read", "reply"];
 
 #[derive(Debug)]
 struct Laps {
@@ -98,14 +100,19 @@ impl Breakdown {
     pub fn total(&self) -> Duration {
         self.0.iter().sum()
     }
+
+    /// Those that the request went through, in their usual order.
+    pub fn stages(&self) -> Vec<(&'static str, Duration)> {
+        NAMES.into_iter().zip(self.0).filter(|(_, took)| !took.is_zero()).collect()
+    }
 }
 
 /// The stages that the request went through, the longest first.
 impl fmt::Display for Breakdown {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut stages: Vec<_> = self.0.iter().zip(NAMES).filter(|(t, _)| !t.is_zero()).collect();
-        stages.sort_by(|a, b| b.cmp(a));
-        let stages = stages.iter().map(|(took, name)| format!("{name} {took:.1?}"));
+        let mut stages = self.stages();
+        stages.sort_by_key(|(_, took)| std::cmp::Reverse(*took));
+        let stages = stages.iter().map(|(name, took)| format!("{name} {took:.1?}"));
         f.write_str(&stages.collect::<Vec<_>>().join(", "))
     }
 }

@@ -16,6 +16,7 @@
 //! pointer, and entering it is one branch.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::LazyLock;
@@ -25,9 +26,11 @@ use bytes::Bytes;
 use opentelemetry::global::BoxedTracer;
 use opentelemetry::trace::{
     Link, SpanBuilder, SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceId,
-    TraceState, Tracer,
+    Tracer,
 };
 use opentelemetry::{Context, ContextGuard, KeyValue, Value};
+
+use crate::trace_states;
 
 /// How many of a batch's other requests one span links to.
 const LINKS_MAX: usize = 16;
@@ -49,6 +52,16 @@ impl TraceContext {
         self.0.map(|(trace_id, _)| trace_id)
     }
 
+    /// From now on this trace's spans carry that `tracestate`.
+    pub fn with_state(self, header: &str) -> Self {
+        self.trace_id().into_iter().for_each(|trace_id| trace_states::keep(trace_id, header));
+        self
+    }
+
+    pub fn state(self) -> String {
+        self.trace_id().map(|trace_id| trace_states::of(trace_id).header()).unwrap_or_default()
+    }
+
     /// Starts a span under this context.
     pub fn span(self, name: &'static str) -> Span {
         self.span_if_sampled(|| SpanBuilder::from_name(name))
@@ -62,6 +75,21 @@ impl TraceContext {
     /// Starts the span of a request that is to be traced. Under [`Self::NONE`] it begins a trace.
     pub fn serve(self, name: impl Into<Cow<'static, str>>) -> Span {
         self.start(SpanBuilder::from_name(name).with_kind(SpanKind::Server))
+    }
+
+    /// Begins a trace for a request that was not sampled, and has just ended after these steps.
+    pub fn reconstruct(name: String, steps: &[(&'static str, Duration)]) -> Span {
+        let mut left: Duration = steps.iter().map(|(_, took)| *took).sum();
+        let (end, kind) = (ago(Duration::ZERO), SpanKind::Server);
+        let mut request = Self::NONE
+            .start(SpanBuilder::from_name(name).with_kind(kind).with_start_time(end - left));
+        for (name, took) in steps {
+            let step = SpanBuilder::from_name(format!("stage.{name}")).with_start_time(end - left);
+            left -= *took;
+            request.context().start(step).end_at(end - left);
+        }
+        request.end_at(end);
+        request
     }
 
     /// For a process that passes a traced request on, and exports no span for it. Entering the result
@@ -103,7 +131,13 @@ impl TraceContext {
 
     fn span_context(self) -> Option<SpanContext> {
         let (trace_id, span_id) = self.0?;
-        Some(SpanContext::new(trace_id, span_id, TraceFlags::SAMPLED, true, TraceState::NONE))
+        Some(SpanContext::new(
+            trace_id,
+            span_id,
+            TraceFlags::SAMPLED,
+            true,
+            trace_states::of(trace_id),
+        ))
     }
 
     pub fn to_wire(self) -> Bytes {
@@ -202,9 +236,13 @@ impl Span {
 
     #[inline]
     fn set_end(&mut self, ended: Duration) {
-        if let Some(span) = &mut self.0 {
-            span.end = SpanEnd::At(ago(ended));
+        if self.0.is_some() {
+            self.end_at(ago(ended));
         }
+    }
+
+    fn end_at(&mut self, time: SystemTime) {
+        self.0.iter_mut().for_each(|span| span.end = SpanEnd::At(time));
     }
 
     /// Never give it a value, a password or a token.
@@ -214,9 +252,10 @@ impl Span {
         }
     }
 
-    pub fn fail(&mut self, why: &'static str) {
+    /// Marks the step at which a request failed or was refused.
+    pub fn fail(&self, why: impl Display) {
         if let Some(span) = &self.0 {
-            span.context.span().set_status(Status::error(why));
+            span.context.span().set_status(Status::error(why.to_string()));
         }
     }
 

@@ -100,6 +100,14 @@ impl Cohorts {
         self.all.get(&id)
     }
 
+    pub fn cursor_of(&self, key: WatchKey) -> Option<Revision> {
+        self.of_watcher.get(&key).map(|id| self.all[id].cursor)
+    }
+
+    pub fn lowest_cursor(&self) -> Option<Revision> {
+        self.all.values().map(|cohort| cohort.cursor).min()
+    }
+
     fn queue(&self, of: Option<StreamId>) -> impl DoubleEndedIterator<Item = CohortId> {
         self.queues.range((of, 0)..=(of, u64::MAX)).map(|(_, id)| *id)
     }

@@ -33,7 +33,7 @@ use crate::cohorts::{CohortId, Cohorts};
 use crate::index::RangeIndex;
 use crate::stream::ClientStream;
 use crate::streams::{Streams, WatchKey};
-use crate::watcher::WatcherState;
+use crate::watcher::{Watcher, WatcherState};
 
 use inputs::HubTimers;
 pub use inputs::{Effects, Input, Timer};
@@ -94,6 +94,33 @@ impl Core {
 
     pub fn behind_count(&self) -> usize {
         self.streams.behind_count()
+    }
+
+    /// How many revisions the slowest watcher is behind.
+    pub fn lag_max(&self) -> u64 {
+        self.cohorts.lowest_cursor().map_or(0, |cursor| self.lag_from(cursor))
+    }
+
+    fn lag_from(&self, next: Revision) -> u64 {
+        u64::try_from(self.revision.next().0 - next.0).unwrap_or(0)
+    }
+
+    /// Each with the number of revisions that it is behind.
+    pub(crate) fn watchers(&self) -> impl Iterator<Item = (StreamId, &Watcher, u64)> {
+        self.streams.all().iter().flat_map(move |(id, stream)| {
+            stream.watchers().iter().filter_map(move |(watch, watcher)| match watcher.state {
+                WatcherState::Live => Some((*id, watcher, 0)),
+                WatcherState::Behind(next) => {
+                    let cursor = self.cohorts.cursor_of((*id, watch)).unwrap_or(next);
+                    Some((*id, watcher, self.lag_from(next.max(cursor))))
+                }
+                WatcherState::Compacted => None,
+            })
+        })
+    }
+
+    pub(crate) fn range_of(&self, (stream, watch): WatchKey) -> Option<&KeyRange> {
+        Some(&self.streams.all().get(&stream)?.watchers().get(watch)?.range)
     }
 
     /// How much of its deliveries the streams have not taken yet. Windows narrow if it is too much.
@@ -323,12 +350,7 @@ impl Core {
 }
 
 fn checksum(range: &KeyRange) -> u32 {
-    let end: &[u8] = match range {
-        KeyRange::Single(_) => &[],
-        KeyRange::From(_) => &[0],
-        KeyRange::Between { end, .. } => end,
-    };
-    crc32c::crc32c_append(crc32c::crc32c(range.start()), end)
+    crc32c::crc32c_append(crc32c::crc32c(range.start()), range.range_end())
 }
 
 /// The stream of a watcher that exists.

@@ -21,6 +21,7 @@
 pub mod responses;
 pub mod runs;
 
+mod census;
 mod cohorts;
 mod core;
 mod index;

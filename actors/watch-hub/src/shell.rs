@@ -6,23 +6,25 @@ use std::time::Duration;
 use actix::prelude::*;
 use prometheus::{IntCounter, IntGauge};
 use quorate_messages::watch::{
-    Advanced, Delivery, DeliverySink, StreamEvent, StreamId, StreamMessage,
+    Advanced, CountWatchers, Delivery, DeliverySink, StreamEvent, StreamId, StreamMessage,
 };
-use quorate_model::Revision;
-use quorate_runtime::{Clock, GaugeGuard, Halt, Lifeline, Metrics, TraceContext, receives};
+use quorate_model::text::KeyDisplay;
+use quorate_model::{ClientAddress, Revision};
+use quorate_runtime::{Clock, GaugeGuard, Halt, Lifeline, Metrics, Span, TraceContext, receives};
 use tokio::task::yield_now;
 
 use crate::streams::pending_bytes;
-use crate::{Core, Input};
+use crate::{Core, Input, WatchId, census};
 
 /// Counting the watchers that are behind visits every stream, so it is done only this often.
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
-/// A write's trace shows its delivery to this many streams.
+/// A write's trace shows its delivery to this many watches.
 const SPANS_PER_WRITE_MAX: usize = 16;
 
 pub struct WatchHub {
     core: Core,
-    streams: BTreeMap<StreamId, DeliverySink>,
+    streams: BTreeMap<StreamId, (DeliverySink, ClientAddress)>,
+    key_display: KeyDisplay,
     progress_interval: Duration,
     clock: Clock,
     metrics: HubMetrics,
@@ -33,18 +35,29 @@ struct HubMetrics {
     streams: IntGauge,
     watchers: IntGauge,
     behind: IntGauge,
+    lag_max: IntGauge,
     events: IntCounter,
     pending_events: IntGauge,
     pending_bytes: IntGauge,
 }
 
 impl WatchHub {
-    pub fn new(core: Core, progress_interval: Duration, metrics: &Metrics, halt: &Halt) -> Self {
+    pub fn new(
+        core: Core,
+        progress_interval: Duration,
+        key_display: KeyDisplay,
+        metrics: &Metrics,
+        halt: &Halt,
+    ) -> Self {
         let metrics = HubMetrics {
             streams: metrics.gauge("etcd_debugging_mvcc_watch_stream_total", "Open watch streams."),
             watchers: metrics.gauge("etcd_debugging_mvcc_watcher_total", "Watchers."),
             behind: metrics
                 .gauge("etcd_debugging_mvcc_slow_watcher_total", "Watchers that are behind."),
+            lag_max: metrics.gauge(
+                "quorate_watch_lag_revisions",
+                "How many revisions the slowest watcher is behind.",
+            ),
             events: metrics.counter("etcd_debugging_mvcc_events_total", "Events sent."),
             pending_events: metrics.gauge(
                 "etcd_debugging_mvcc_pending_events_total",
@@ -57,7 +70,7 @@ impl WatchHub {
         };
         let lifeline = halt.lifeline("watch hub");
         let (streams, clock) = (BTreeMap::new(), Clock::start());
-        Self { core, streams, progress_interval, clock, metrics, lifeline }
+        Self { core, streams, key_display, progress_interval, clock, metrics, lifeline }
     }
 
     fn step(&mut self, input: Input, ctx: &mut Context<Self>) {
@@ -101,28 +114,57 @@ impl WatchHub {
             let bytes = pending_bytes(delivery.weight) as i64;
             delivery.pending_bytes = Some(GaugeGuard::new(&self.metrics.pending_bytes, bytes));
             if !traced.is_empty() {
-                for revision in runs().map(|run| run.revision.0).collect::<BTreeSet<_>>() {
-                    if let Some((trace, spans_left)) = traced.get_mut(&revision) {
-                        delivery
-                            .spans
-                            .extend(spans_left.next().map(|_| trace.span("watch.deliver")));
+                let delivered = delivery.responses.iter().flat_map(|response| {
+                    response
+                        .runs
+                        .iter()
+                        .map(|run| (run.revision, WatchId(response.fields.watch_id)))
+                });
+                for (revision, watch) in delivered.collect::<BTreeSet<_>>() {
+                    if let Some((trace, spans_left)) = traced.get_mut(&revision.0)
+                        && spans_left.next().is_some()
+                    {
+                        delivery.spans.push(self.delivery_span(*trace, id, watch, revision));
                     }
                 }
             }
-            if let Some(sink) = self.streams.get_mut(&id) {
+            if let Some((sink, _)) = self.streams.get_mut(&id) {
                 sink(delivery);
             }
         }
         self.core.set_pending_bytes(self.metrics.pending_bytes.get() as usize);
     }
 
+    fn delivery_span(
+        &self,
+        write: TraceContext,
+        stream: StreamId,
+        watch: WatchId,
+        revision: Revision,
+    ) -> Span {
+        let mut span = write.span("watch.deliver");
+        span.set("watch.id", || watch.0);
+        span.set("revision", || revision.0);
+        span.set("client.address", || self.client_of(stream).to_string());
+        if let Some(range) = self.core.range_of((stream, watch)) {
+            span.set("key", || self.key_display.of(range.start()));
+            span.set("range_end", || self.key_display.of(range.range_end()));
+        }
+        span
+    }
+
+    fn client_of(&self, stream: StreamId) -> ClientAddress {
+        self.streams.get(&stream).map(|(_, client)| *client).unwrap_or_default()
+    }
+
     fn measure(&mut self, ctx: &mut Context<Self>) {
+        self.metrics.lag_max.set(self.core.lag_max() as i64);
         self.metrics.behind.set(self.core.behind_count() as i64);
         ctx.run_later(MEASURE_INTERVAL, Self::measure);
     }
 }
 
-receives!(WatchHub: Advanced, StreamMessage);
+receives!(WatchHub: Advanced, CountWatchers, StreamMessage);
 
 impl Actor for WatchHub {
     type Context = Context<Self>;
@@ -141,17 +183,26 @@ impl Handler<Advanced> for WatchHub {
     }
 }
 
+impl Handler<CountWatchers> for WatchHub {
+    type Result = ();
+
+    fn handle(&mut self, CountWatchers(reply): CountWatchers, _: &mut Context<Self>) {
+        reply.send(Ok(census::count(&self.core, |stream| self.client_of(stream))));
+    }
+}
+
 impl Handler<StreamMessage> for WatchHub {
     type Result = ();
 
     fn handle(&mut self, StreamMessage { stream, event }: StreamMessage, ctx: &mut Context<Self>) {
         match event {
             StreamEvent::Opened(deliveries) => {
-                self.streams.insert(stream, deliveries);
+                self.streams.insert(stream, (deliveries, ClientAddress::None));
                 self.step(Input::Opened(stream), ctx);
             }
             StreamEvent::Request(envelope, request) => {
                 let _span = envelope.trace.span("watch_hub.request");
+                self.streams.entry(stream).and_modify(|(_, client)| *client = envelope.client);
                 self.step(Input::Request(stream, envelope.caller, request), ctx);
             }
             StreamEvent::Consumed(weight) => self.step(Input::Consumed(stream, weight), ctx),

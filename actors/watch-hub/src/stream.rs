@@ -68,6 +68,10 @@ impl ClientStream {
         self.watchers.iter().map(|(id, watcher)| (id, &watcher.range))
     }
 
+    pub fn watchers(&self) -> &WatchSet {
+        &self.watchers
+    }
+
     pub fn watcher(&self, id: WatchId) -> &Watcher {
         self.watchers.get(id).expect("the hub knows only watches that exist")
     }

@@ -50,6 +50,10 @@ impl Streams {
         self.all.remove(&id)
     }
 
+    pub fn all(&self) -> &BTreeMap<StreamId, ClientStream> {
+        &self.all
+    }
+
     pub fn window(&self) -> usize {
         window(self.pending_bytes)
     }

@@ -16,7 +16,7 @@ use tonic::{Request, Response, Status};
 
 use super::queue::{self, Queue, Queues};
 use super::status;
-use crate::api::request::open;
+use crate::api::request::{answer, open, open_noted};
 use crate::net::memory::Charge;
 use crate::rpc::Answer;
 
@@ -51,7 +51,7 @@ impl Election for ElectionService {
         &self,
         request: Request<pb::CampaignRequest>,
     ) -> Answer<pb::CampaignResponse> {
-        let (envelope, pb::CampaignRequest { name, lease, value }) = open(request)?;
+        let (envelope, pb::CampaignRequest { name, lease, value }, notes) = open_noted(request)?;
         let queue = Queue { queues: self.0.clone(), envelope, name };
         let turn = queue.await_turn(lease, value).await.map_err(status)?;
         let leader = pb::LeaderKey {
@@ -60,17 +60,20 @@ impl Election for ElectionService {
             rev: turn.created.0,
             lease: turn.lease,
         };
-        Ok(Response::new(pb::CampaignResponse {
-            header: self.0.status.header(turn.joined),
-            leader: Some(leader),
-        }))
+        Ok(answer(
+            &notes,
+            pb::CampaignResponse {
+                header: self.0.status.header(turn.joined),
+                leader: Some(leader),
+            },
+        ))
     }
 
     async fn proclaim(
         &self,
         request: Request<pb::ProclaimRequest>,
     ) -> Answer<pb::ProclaimResponse> {
-        let (envelope, pb::ProclaimRequest { leader, value }) = open(request)?;
+        let (envelope, pb::ProclaimRequest { leader, value }, notes) = open_noted(request)?;
         let put = |leader: &pb::LeaderKey| {
             // Without a lease of its own the key keeps the one that it has, so that it still ends.
             let (key, lease) = (leader.key.clone(), leader.lease);
@@ -80,17 +83,17 @@ impl Election for ElectionService {
         };
         let TxnResponse { header, succeeded, .. } = self.as_leader(&envelope, leader, put).await?;
         if succeeded {
-            Ok(Response::new(pb::ProclaimResponse { header }))
+            Ok(answer(&notes, pb::ProclaimResponse { header }))
         } else {
             Err(Error::NotElected.into())
         }
     }
 
     async fn resign(&self, request: Request<pb::ResignRequest>) -> Answer<pb::ResignResponse> {
-        let (envelope, pb::ResignRequest { leader }) = open(request)?;
+        let (envelope, pb::ResignRequest { leader }, notes) = open_noted(request)?;
         let header =
             self.as_leader(&envelope, leader, |leader| queue::delete(&leader.key)).await?.header;
-        Ok(Response::new(pb::ResignResponse { header }))
+        Ok(answer(&notes, pb::ResignResponse { header }))
     }
 
     async fn leader(&self, request: Request<pb::LeaderRequest>) -> Answer<pb::LeaderResponse> {

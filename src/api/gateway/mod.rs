@@ -134,7 +134,9 @@ fn metadata(headers: &HeaderMap) -> HeaderMap {
             name.as_str().strip_prefix("grpc-metadata-").filter(|n| !n.starts_with("grpc-"));
         if let Some(Ok(name)) = prefixed.map(HeaderName::try_from) {
             metadata.insert(name, value.clone());
-        } else if [AUTHORIZATION.as_str(), "grpc-timeout", "traceparent"].contains(&name.as_str()) {
+        } else if [AUTHORIZATION.as_str(), "grpc-timeout", "traceparent", "tracestate"]
+            .contains(&name.as_str())
+        {
             metadata.insert(name, value.clone());
         }
     }

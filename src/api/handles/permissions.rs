@@ -21,7 +21,8 @@ impl Permissions {
         envelope: &Envelope,
         rule: impl Fn(&Access, &Caller) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        rule(&self.access.borrow(), &envelope.caller)
+        let verdict = rule(&self.access.borrow(), &envelope.caller);
+        verdict.inspect_err(|refusal| envelope.trace.span("auth.authorize").fail(refusal))
     }
 
     /// Before it refuses, this member catches up: the permission may just have been granted
@@ -31,10 +32,11 @@ impl Permissions {
         envelope: &Envelope,
         rule: impl Fn(&Access, &Caller) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let first = self.check(envelope, &rule);
-        if first.is_ok() || Box::pin(self.linearizer.linearize_if_led(envelope)).await.is_err() {
+        let first = rule(&self.access.borrow(), &envelope.caller);
+        if first.is_ok() {
             return first;
         }
+        let _ = Box::pin(self.linearizer.linearize_if_led(envelope)).await;
         self.check(envelope, rule)
     }
 

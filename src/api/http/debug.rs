@@ -11,11 +11,11 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::api::handles::MemberStatus;
 use crate::config;
-use crate::rpc::RecentCalls;
+use crate::rpc::Observers;
 use crate::rpc::pages::profile_routes;
 
-pub fn routes(recent: Arc<RecentCalls>) -> Router {
-    profile_routes().route("/debug/requests", get(move || async move { recent.page() }))
+pub fn routes(observers: Arc<Observers>) -> Router {
+    profile_routes().route("/debug/requests", get(move || async move { observers.recent.page() }))
 }
 
 /// Unlike the others, this page is always served, as in etcd.

@@ -35,6 +35,12 @@ fn describe_member(member: &MemberStatus, settings: &Settings, m: &Metrics) {
         .set(settings.quota_bytes());
     m.gauge("etcd_server_is_learner", "1 if this member is a learner.")
         .set(member.is_learner().into());
+    m.gauge("quorate_auto_compaction_enabled", "1 if --auto-compaction-retention is set.")
+        .set(settings.retention().is_ok_and(|retention| retention.is_some()).into());
+    if let Ok(disk) = rustix::fs::statvfs(settings.data_dir().join("member/snap")) {
+        m.gauge("quorate_store_disk_free_bytes", "The room that is left on the database's disk.")
+            .set(disk.f_bavail.saturating_mul(disk.f_frsize).try_into().unwrap_or(i64::MAX));
+    }
 
     let gates =
         m.gauges("etcd_server_feature_enabled", "1 if the feature gate is on.", &["name", "stage"]);

@@ -15,11 +15,11 @@ use quorate_proto::etcdserverpb::kv_server::Kv;
 use quorate_proto::etcdserverpb::{self as pb, request_op};
 use quorate_proto::quorate::command::Kind;
 use quorate_runtime::{Inbox, Stopwatch};
+use tonic::Request;
 use tonic::codegen::BoxStream;
-use tonic::{Request, Response};
 
 use super::handles::{MemberStatus, Permissions, Proposer, RequestMetrics, outcome};
-use super::request::open;
+use super::request::{answer, open, open_noted};
 use crate::rpc::{Answer, ResponseBudget, ResponsePermit};
 
 pub use range_metrics::RangeMetrics;
@@ -39,21 +39,21 @@ pub struct KvService {
 #[tonic::async_trait]
 impl Kv for KvService {
     async fn put(&self, request: Request<pb::PutRequest>) -> Answer<pb::PutResponse> {
-        let (envelope, request) = open(request)?;
+        let (envelope, request, notes) = open_noted(request)?;
         validate::put(&request)?;
         let mut response = outcome!(Put, self.proposer.write(&envelope, Kind::Put(request)).await?);
         self.status.fill_header(&mut response.header);
-        Ok(Response::new(response))
+        Ok(answer(&notes, response))
     }
 
     async fn range(&self, request: Request<pb::RangeRequest>) -> Answer<pb::RangeResponse> {
-        let (envelope, request) = open(request)?;
+        let (envelope, request, notes) = open_noted(request)?;
         if !request.serializable && self.status.is_learner() {
             return Err(Error::NotForLearners.into());
         }
         let (began, range) = (Stopwatch::start(), self.read_range(&envelope, request).await);
         let (response, permit) = self.requests.record("Range", began, range)?;
-        Ok(ResponsePermit::attach(permit, response))
+        Ok(ResponsePermit::attach(permit, answer(&notes, response).into_inner()))
     }
 
     async fn range_stream(
@@ -69,28 +69,28 @@ impl Kv for KvService {
         &self,
         request: Request<pb::DeleteRangeRequest>,
     ) -> Answer<pb::DeleteRangeResponse> {
-        let (envelope, request) = open(request)?;
-        Ok(Response::new(self.delete(&envelope, request).await?))
+        let (envelope, request, notes) = open_noted(request)?;
+        Ok(answer(&notes, self.delete(&envelope, request).await?))
     }
 
     async fn txn(&self, request: Request<pb::TxnRequest>) -> Answer<pb::TxnResponse> {
-        let (envelope, request) = open(request)?;
+        let (envelope, request, notes) = open_noted(request)?;
         let (response, permit) = self.run_txn(&envelope, request).await?;
-        Ok(ResponsePermit::attach(permit, response))
+        Ok(ResponsePermit::attach(permit, answer(&notes, response).into_inner()))
     }
 
     async fn compact(
         &self,
         request: Request<pb::CompactionRequest>,
     ) -> Answer<pb::CompactionResponse> {
-        let (envelope, request) = open(request)?;
+        let (envelope, request, notes) = open_noted(request)?;
         let current = outcome!(At, self.proposer.write(&envelope, Kind::Compact(request)).await?);
         if request.physical {
             let ((reply, done), revision) = (Reply::channel(), Revision(request.revision));
             self.compactions.do_send(AwaitCompaction { envelope, revision, reply });
             done.await?;
         }
-        Ok(Response::new(pb::CompactionResponse { header: self.status.header(current) }))
+        Ok(answer(&notes, pb::CompactionResponse { header: self.status.header(current) }))
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::survey::{MemberAnswers, MemberReport, hashed_revisions};
+use crate::cli::output::size;
 
 pub const EXPIRY_NOTICE_S: i64 = 30 * DAY_S;
 const DAY_S: i64 = 24 * 3600;
@@ -13,6 +14,10 @@ const DAY_S: i64 = 24 * 3600;
 const LAG_ENTRIES_MAX: u64 = 5000;
 const QUOTA_WARN_PERCENT: i64 = 80;
 const QUOTA_FAIL_PERCENT: i64 = 95;
+const WATCH_LAG_REVISIONS_MAX: f64 = 1000.0;
+/// So many versions that newer ones have replaced are worth a compaction.
+const OLD_VERSIONS_MAX: f64 = 10_000.0;
+const COMPACTION_AGE_MAX_S: i64 = 2 * 3600;
 const FSYNC_MAX: Duration = Duration::from_millis(10);
 const ROUND_TRIP_MAX: Duration = Duration::from_millis(50);
 
@@ -59,13 +64,16 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
         up.iter().map(|(name, answers)| judge(name, answers)).collect()
     };
     let committed = up.iter().map(|(_, answers)| answers.status.raft_index).max().unwrap_or(0);
-    let checks: [(_, Vec<Note>); 9] = [
+    let checks: [(_, Vec<Note>); 12] = [
         ("members", survey.iter().map(started).collect()),
         ("leader", vec![leader(survey, &up)]),
         ("hashes", hashes(&up)),
         ("lag", each(&|name, answers| lag(name, answers, committed))),
         ("alarms", alarms(&up)),
         ("quota", each(&quota)),
+        ("disk space", each(&disk_space)),
+        ("compaction", each(&|name, answers| compaction(name, answers, now_s))),
+        ("watchers", each(&watchers)),
         (
             "fsync",
             each(&|name, answers| {
@@ -101,8 +109,7 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
 }
 
 fn name(member: &MemberReport) -> String {
-    let listed = &member.listed;
-    if listed.name.is_empty() { format!("{:x}", listed.id) } else { listed.name.clone() }
+    crate::cli::members::name(&member.listed)
 }
 
 fn started(member: &MemberReport) -> Note {
@@ -215,6 +222,62 @@ fn quota(name: &str, MemberAnswers { status, .. }: &MemberAnswers) -> Note {
     }
 }
 
+/// The other checks report a member that gives no metrics, and etcd lacks some of these.
+fn gauge(answers: &MemberAnswers, name: &str) -> Option<f64> {
+    answers.metrics.as_ref().ok()?.gauges(name, "").next().map(|(_, value)| value)
+}
+
+fn disk_space(name: &str, answers: &MemberAnswers) -> Note {
+    let Some(free) = gauge(answers, "quorate_store_disk_free_bytes") else {
+        return fine(format!("{name} does not say"));
+    };
+    let (free, needed) = (free as u64, answers.status.db_size_in_use.unsigned_abs());
+    if free >= needed {
+        return fine(format!("{name} {} free", size(free)));
+    }
+    let detail =
+        format!("{name} has {} free, and a defragmentation needs {}", size(free), size(needed));
+    problem(
+        Warn,
+        detail,
+        "Make room on the data directory's disk, or compact and delete keys first.",
+    )
+}
+
+fn compaction(name: &str, answers: &MemberAnswers, now_s: i64) -> Note {
+    let read = |name: &str| gauge(answers, name).unwrap_or(0.0).max(0.0);
+    let compacted = read("etcd_debugging_mvcc_compact_revision");
+    let kept = read("etcd_debugging_mvcc_current_revision") - compacted;
+    // A member forgets the time of the last compaction when it restarts.
+    let last =
+        read("etcd_debugging_mvcc_db_compaction_last").max(read("process_start_time_seconds"));
+    let is_recent = compacted > 0.0 && now_s - (last as i64) < COMPACTION_AGE_MAX_S;
+    let is_automatic = read("quorate_auto_compaction_enabled") > 0.0;
+    if is_recent || is_automatic || kept - read("etcd_debugging_mvcc_keys_total") < OLD_VERSIONS_MAX
+    {
+        return fine(format!("{name} keeps {kept} revisions"));
+    }
+    let when = if compacted > 0.0 {
+        "has not been compacted for 2 hours"
+    } else {
+        "has never been compacted"
+    };
+    let advice = "Set --auto-compaction-retention, or see why the client that compacts has stopped. `quorate usage` shows what the history takes.";
+    problem(Warn, format!("{name} keeps {kept} revisions, and {when}"), advice)
+}
+
+fn watchers(name: &str, answers: &MemberAnswers) -> Note {
+    let Some(lag) = gauge(answers, "quorate_watch_lag_revisions") else {
+        return fine(format!("{name} does not say"));
+    };
+    if lag <= WATCH_LAG_REVISIONS_MAX {
+        return fine(format!("{name} {lag} revisions behind"));
+    }
+    let advice =
+        "Find its client with `quorate top --sort lag`. A compaction past it will end the watch.";
+    problem(Warn, format!("{name} has a watcher that is {lag} revisions behind"), advice)
+}
+
 fn no_metrics(name: &str, cause: &str) -> Note {
     problem(
         Warn,
@@ -305,8 +368,22 @@ mod tests {
             let name = "quorate_tls_certificate_expiry_timestamp_seconds";
             page(&format!("# TYPE {name} gauge\n{name}{{file=\"/cn=a/cert.pem\"}} {at}"))
         };
+        let with = |gauges: &[(&str, u32)]| {
+            let lines = gauges.iter().map(|(name, n)| format!("# TYPE {name} gauge\n{name} {n}\n"));
+            problems_after(|a| {
+                (a.metrics, a.status.db_size_in_use) = (page(&String::from_iter(lines)), 50)
+            })
+        };
+        let long = ("etcd_debugging_mvcc_current_revision", 20_000);
         assert_eq!(problems_after(|_| {}), []);
+        assert_eq!(with(&[long, ("etcd_debugging_mvcc_keys_total", 15_000)]), []);
+        assert_eq!(with(&[long, ("etcd_debugging_mvcc_compact_revision", 5)]), []);
+        assert_eq!(with(&[long, ("quorate_auto_compaction_enabled", 1)]), []);
+        assert_eq!(with(&[("quorate_store_disk_free_bytes", 50)]), []);
         for (found, check, verdict) in [
+            (with(&[long]), "compaction", Warn),
+            (with(&[("quorate_store_disk_free_bytes", 49)]), "disk space", Warn),
+            (with(&[("quorate_watch_lag_revisions", 1001)]), "watchers", Warn),
             (problems_after(|a| a.status.leader = 0), "leader", Fail),
             (problems_after(|a| a.status.raft_term = 3), "leader", Fail),
             (problems_after(|a| a.hash = Some(Ok(Default::default()))), "hashes", Fail),

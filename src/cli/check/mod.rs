@@ -4,7 +4,6 @@
 //! those into verdicts with advice. The second does no I/O, so its tests need no cluster.
 
 mod config;
-mod connection;
 mod findings;
 mod metrics_page;
 mod survey;
@@ -15,6 +14,7 @@ use std::time::SystemTime;
 use comfy_table::CellAlignment;
 
 use super::CommandResult;
+use super::connection::ConnectionFlags;
 use super::output::{self, Format};
 use findings::{Finding, Verdict};
 
@@ -25,7 +25,7 @@ pub enum CheckCommand {
     /// Checks a running cluster. Exits with 1 if a check fails
     Cluster {
         #[command(flatten)]
-        connection: Box<connection::ConnectionFlags>,
+        connection: Box<ConnectionFlags>,
         /// Counts warnings as failures
         #[arg(long)]
         strict: bool,
@@ -38,12 +38,8 @@ impl CheckCommand {
             Self::Config(arguments) => return arguments.run(),
             Self::Cluster { connection, strict } => (connection, strict),
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(quorate_runtime::thread::advise)?;
-        let survey = runtime.block_on(async {
-            let (connector, endpoints) = connection.resolve().await?;
-            Ok::<_, String>(survey::take(&connector, &endpoints).await)
-        })?;
+        let survey = connection
+            .run(async |connector, endpoints| Ok(survey::take(connector, endpoints).await))?;
         let findings = match survey {
             Ok(survey) => findings::of(&survey, now_s()),
             Err(cause) => vec![findings::unreachable(cause)],

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
 use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::etcdserverpb::{self as pb, HashKvRequest, HashKvResponse, StatusResponse};
 
 use super::metrics_page::MetricsPage;
+use crate::cli::members::{connect_to_all, status};
 use crate::net::client::{self, GrpcChannel, GrpcConnector, cause};
 
 /// Members are not asked at the same instant, so an election or a compaction can come between.
@@ -30,9 +30,7 @@ pub async fn take(
     connector: &GrpcConnector,
     endpoints: &[String],
 ) -> Result<Vec<MemberReport>, String> {
-    let (members, given) = list(connector, endpoints).await?;
-    let reaching = members.iter().map(|member| reach(connector, member, &given));
-    let connections = join_all(reaching).await;
+    let (members, connections) = connect_to_all(connector, endpoints).await?;
     let (mut attempts, mut hashes_latest) = (1..ATTEMPTS, false);
     loop {
         let survey = ask_all(&members, &connections, hashes_latest).await;
@@ -44,73 +42,6 @@ pub async fn take(
         hashes_latest = hashes(&survey).flatten().any(|h| h.compact_revision == h.hash_revision);
         tokio::time::sleep(RETRY_PAUSE).await;
     }
-}
-
-async fn status(connection: &GrpcChannel) -> Result<StatusResponse, String> {
-    let answer = MaintenanceClient::new(connection.clone()).status(pb::StatusRequest {}).await;
-    answer.map(tonic::Response::into_inner).map_err(|error| cause(&error))
-}
-
-/// A connection, and whose it is.
-async fn identify(connector: &GrpcConnector, endpoint: &str) -> Result<(u64, GrpcChannel), String> {
-    let connection = connector.connect(endpoint).await.map_err(|error| cause(&error));
-    let identified = async {
-        let connection = connection?;
-        Ok((status(&connection).await?.header.unwrap_or_default().member_id, connection))
-    };
-    match identified.await {
-        Ok(identified) => Ok(identified),
-        Err(cause) => {
-            Err(format!("{endpoint}: {}", connector.diagnose(endpoint).await.unwrap_or(cause)))
-        }
-    }
-}
-
-/// The member list, and the connections to the given endpoints.
-async fn list(
-    connector: &GrpcConnector,
-    endpoints: &[String],
-) -> Result<(Vec<pb::Member>, Vec<(u64, GrpcChannel)>), String> {
-    let (mut given, mut failures) = (Vec::new(), Vec::new());
-    for outcome in join_all(endpoints.iter().map(|endpoint| identify(connector, endpoint))).await {
-        match outcome {
-            Ok(identified) => given.push(identified),
-            Err(cause) => failures.push(cause),
-        }
-    }
-    for (_, connection) in given.clone() {
-        // It must work without a quorum too.
-        let request = pb::MemberListRequest { linearizable: false };
-        match ClusterClient::new(connection).member_list(request).await {
-            // A proxy lists itself, with no id.
-            Ok(list) if list.get_ref().members.iter().any(|member| member.id == 0) => {
-                failures.push("this is a gRPC proxy; give a member's own endpoint".to_owned());
-            }
-            Ok(list) => return Ok((list.into_inner().members, given)),
-            Err(error) => failures.push(cause(&error)),
-        }
-    }
-    Err(failures.join("; "))
-}
-
-/// A given endpoint comes first, since the advertised ones may be out of reach from here.
-async fn reach(
-    connector: &GrpcConnector,
-    member: &pb::Member,
-    given: &[(u64, GrpcChannel)],
-) -> Result<GrpcChannel, String> {
-    if let Some((_, connection)) = given.iter().find(|(id, _)| *id == member.id) {
-        return Ok(connection.clone());
-    }
-    let mut failure = "it has not started".to_owned();
-    for url in &member.client_ur_ls {
-        failure = match identify(connector, url).await {
-            Ok((id, connection)) if id == member.id => return Ok(connection),
-            Ok((other, _)) => format!("its client URL {url} leads to member {other:x}"),
-            Err(cause) => cause,
-        };
-    }
-    Err(failure)
 }
 
 async fn ask_all(

@@ -6,8 +6,8 @@
 //!                                                           └─ anything else ────▶ http1 ─┘
 //! ```
 //!
-//! So one port serves gRPC, the JSON gateway and pages. The handler finds two things among a
-//! request's extensions: the connection's [`TlsSession`], if it has TLS, and its memory account.
+//! So one port serves gRPC, the JSON gateway and pages. The handler finds three things among a
+//! request's extensions: the client's address, the [`TlsSession`], if there is one, and the memory account.
 //! The port charges each response to that account, and closes the connection if it is evicted.
 
 mod half_close;
@@ -26,6 +26,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use http::header::DATE;
 use http::{HeaderMap, HeaderValue, Request, Response};
+use quorate_model::ClientAddress;
 use quorate_runtime::{Fault, Metrics};
 use quorate_transport::Connection;
 use tokio::time::{Instant, timeout_at};
@@ -102,14 +103,16 @@ impl PortServer {
         tls_use: TlsUse,
         answer: impl Fn(Request<Body>) -> F + Send + Sync,
     ) -> io::Result<()> {
-        let (from, socket) = (accepted.from, accepted.into_client()?);
+        let (from, client, socket) =
+            (accepted.from, accepted.client_address(), accepted.into_client()?);
         let (socket, session) = self.tls.accept(socket, from, tls_use).await?;
-        self.serve(socket, session, answer).await
+        self.serve(socket, client, session, answer).await
     }
 
     async fn serve<F: Future<Output = Response<Body>> + Send + Unpin + 'static>(
         &self,
         socket: Box<dyn Connection>,
+        client: ClientAddress,
         session: Option<TlsSession>,
         answer: impl Fn(Request<Body>) -> F + Send + Sync,
     ) -> io::Result<()> {
@@ -122,6 +125,7 @@ impl PortServer {
             if let Some(session) = &session {
                 request.extensions_mut().insert(session.clone());
             }
+            request.extensions_mut().insert(client);
             request.extensions_mut().insert(account.clone());
             let (account, is_page) = (account.clone(), !is_grpc(&request));
             let response = match is_page.then(|| paths::redirect(request.uri())).flatten() {

@@ -40,7 +40,9 @@ fn start() -> (Fixture, DuplexStream) {
         response.map(Result::unwrap_or_default).boxed()
     };
     let serving = server.clone();
-    let serving = tokio::spawn(async move { serving.serve(Box::new(far), None, answer).await });
+    let serving = tokio::spawn(async move {
+        serving.serve(Box::new(far), ClientAddress::Unix, None, answer).await
+    });
     (Fixture { server, serving, calls }, near)
 }
 

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use quorate_model::ClientAddress;
 use quorate_runtime::Fault;
 use quorate_transport::Connection;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
@@ -138,7 +139,8 @@ impl Listener {
                 match accept(&bound).await {
                     Ok((socket, from)) => {
                         if let Some(permit) = limit.admit() {
-                            yield Accepted { socket, from, permit };
+                            let port = from.map_or(0, |from| from.port());
+                            yield Accepted { socket, from: from.map(|from| from.ip().to_canonical()), port, permit };
                         }
                     }
                     Err(error) => {
@@ -152,11 +154,13 @@ impl Listener {
     }
 }
 
-async fn accept(bound: &Either<TcpListener, UnixListener>) -> io::Result<(Socket, Option<IpAddr>)> {
+async fn accept(
+    bound: &Either<TcpListener, UnixListener>,
+) -> io::Result<(Socket, Option<SocketAddr>)> {
     Ok(match bound {
         Either::Left(tcp) => {
             let (stream, from) = tcp.accept().await?;
-            (stream.into_std()?.into(), Some(from.ip().to_canonical()))
+            (stream.into_std()?.into(), Some(from))
         }
         Either::Right(unix) => (unix.accept().await?.0.into_std()?.into(), None),
     })
@@ -194,10 +198,15 @@ pub struct Accepted {
     socket: Socket,
     /// `None` on a Unix socket.
     pub from: Option<IpAddr>,
+    port: u16,
     permit: ConnectionPermit,
 }
 
 impl Accepted {
+    pub fn client_address(&self) -> ClientAddress {
+        self.from.map_or(ClientAddress::Unix, |ip| ClientAddress::Tcp(ip, self.port))
+    }
+
     pub fn into_client(self) -> io::Result<Box<dyn Connection>> {
         Ok(Box::new(self.register(|tcp| tcp.set_tcp_keepalive(&CLIENT_KEEPALIVE))?))
     }

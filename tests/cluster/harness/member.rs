@@ -159,6 +159,24 @@ impl Member {
         Client::connect([self.url()], None).await.unwrap()
     }
 
+    pub async fn client_as(&self, user: &str) -> Client {
+        let options = etcd_client::ConnectOptions::new().with_user(user, "secret");
+        Client::connect([self.url()], Some(options)).await.unwrap()
+    }
+
+    /// Leaves `root`, and `app`, who may read and write under `/app/`.
+    pub async fn enable_auth(&self) {
+        let mut client = self.client().await;
+        for name in ["root", "app"] {
+            client.user_add(name, "secret", None).await.unwrap();
+            client.role_add(name).await.unwrap();
+            client.user_grant_role(name, name).await.unwrap();
+        }
+        let permission = etcd_client::Permission::read_write("/app/").with_prefix();
+        client.role_grant_permission("app", permission).await.unwrap();
+        client.auth_enable().await.unwrap();
+    }
+
     pub async fn get(&self, path: &str) -> Option<(u16, String)> {
         self.http(&format!("GET {path} HTTP/1.0\r\n\r\n")).await
     }

@@ -5,10 +5,6 @@ package operations
 import (
 	"context"
 	"fmt"
-	"net"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -19,29 +15,6 @@ import (
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
 )
-
-const jaegerConfig = `
-service:
-  extensions: [jaeger_storage, jaeger_query]
-  pipelines:
-    traces: {receivers: [otlp], exporters: [jaeger_storage_exporter]}
-  telemetry:
-    metrics: {level: none}
-extensions:
-  jaeger_storage:
-    backends:
-      store: {memory: {max_traces: 1000}}
-  jaeger_query:
-    storage: {traces: store}
-    http: {endpoint: %q}
-    grpc: {endpoint: %q}
-receivers:
-  otlp:
-    protocols:
-      grpc: {endpoint: %q}
-exporters:
-  jaeger_storage_exporter: {trace_storage: store}
-`
 
 type tag struct {
 	Key   string
@@ -54,23 +27,6 @@ type trace struct {
 		References                       []struct{ RefType, SpanID string }
 	}
 	Processes map[string]struct{ Tags []tag }
-}
-
-func startJaeger(t *testing.T) (otlp, query string) {
-	otlp, query, file := loopback(t), loopback(t), filepath.Join(t.TempDir(), "jaeger.yaml")
-	require.NoError(t, os.WriteFile(file, fmt.Appendf(nil, jaegerConfig, query, loopback(t), otlp), 0o600))
-	cmd := cluster.Confine(exec.Command(filepath.Join(clustertest.Programs(t).Installed, "jaeger", "jaeger"), "--config="+file))
-	// Otherwise it sends traces of its own to the default port.
-	cmd.Env = append(cmd.Env, "OTEL_TRACES_SAMPLER=always_off")
-	clustertest.StartProcess(t, cmd)
-	clustertest.Await(t, func(context.Context) error {
-		connection, err := net.Dial("tcp", otlp)
-		if err != nil {
-			return err
-		}
-		return connection.Close()
-	})
-	return otlp, query
 }
 
 // steps are "member span" for each span. It is an error if one does not hang under the client's.
@@ -93,7 +49,7 @@ func (tr trace) steps(clientSpan string) (map[string]bool, error) {
 }
 
 func TestJaegerShowsAPutFromSocketToDiskOnEveryMember(t *testing.T) {
-	otlp, query := startJaeger(t)
+	otlp, query := clustertest.StartJaeger(t)
 	c := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 3, Settings: cluster.Settings{
 		"enable-distributed-tracing": true, "distributed-tracing-address": otlp,
 	}})

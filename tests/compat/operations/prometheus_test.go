@@ -27,13 +27,6 @@ func debians(t *testing.T, program string) string {
 	return filepath.Join(clustertest.Programs(t).Installed, "prometheus", "usr", "bin", program)
 }
 
-func loopback(t *testing.T) string {
-	port, err := cluster.ReservePort()
-	require.NoError(t, err)
-	t.Cleanup(port.Release)
-	return port.Address()
-}
-
 func fetchJSON(ctx context.Context, address string, into any) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
@@ -59,7 +52,7 @@ func TestEveryPanelHasDataWhenPrometheusScrapesOverMutualTLS(t *testing.T) {
 	require.NoError(t, err)
 	rules, err := filepath.Abs(monitoring + "alerts.yaml")
 	require.NoError(t, err)
-	files, dir, address := c.Members[0].ClientFiles, t.TempDir(), loopback(t)
+	files, dir, address := c.Members[0].ClientFiles, t.TempDir(), clustertest.Loopback(t)
 	changes := []string{
 		"15s", "1s", "alerts.yaml", rules, "/etc/prometheus/quorate/ca.crt", files.CA,
 		"/etc/prometheus/quorate/client.crt", files.Cert, "/etc/prometheus/quorate/client.key", files.Key,

@@ -103,6 +103,8 @@ func asQuorateAnswers(r row, who caller, etcds outcome) outcome {
 	return etcds
 }
 
+var ownMethods = []string{"/quoratepb.Inspect/History", "/quoratepb.Inspect/Usage", "/quoratepb.Inspect/Top"}
+
 func TestEveryRPCHasARow(t *testing.T) {
 	t.Parallel()
 	var covered []string
@@ -112,7 +114,8 @@ func TestEveryRPCHasARow(t *testing.T) {
 	served := prepare(t, cluster.Config{}).start().methods()
 	require.Contains(t, served, pb.KV_Put_FullMethodName)
 	for _, method := range served {
-		if !slices.Contains(covered, method) {
+		// etcd lacks Quorate's own calls, so tests/cluster/inspect.rs checks whom they admit.
+		if !slices.Contains(covered, method) && !slices.Contains(ownMethods, method) {
 			t.Errorf("%s has no row in rpc_rows_test.go", method)
 		}
 	}

@@ -140,8 +140,11 @@ impl World {
                 let unique = client as i64 * 1_000_000 + number as i64;
                 let ((command, caller), (reply, outcome)) =
                     (self.random_command(unique, lease), Reply::channel());
-                let waiter =
-                    Waiter { envelope: Envelope { caller, ..envelope }, reply, permit: None };
+                let waiter = Waiter {
+                    envelope: Envelope { caller, unix_ms: 1, ..envelope },
+                    reply,
+                    permit: None,
+                };
                 let encoded = Command { kind: Some(command.clone()) }.encode_to_vec().into();
                 self.post(
                     member,

@@ -10,8 +10,12 @@ mod leases;
 mod range;
 mod read_ahead;
 mod sorting;
+mod usage;
 mod versions;
+mod walk;
 
 pub use compare::TxnPlan;
 pub use range::{RESPONSE_BYTES_MAX, RangeChunk, Reserve, SortedRange};
+pub use usage::UsageCount;
 pub use versions::KeyVersion;
+pub use walk::VersionWalk;

@@ -1,6 +1,6 @@
 //! Finds the version that a key had at a revision.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use quorate_model::{KeyRange, Revision};
 use quorate_proto::{KeyValue, KeyValueFields};
@@ -17,7 +17,8 @@ pub struct KeyVersion<'a> {
     /// The key's version before this one, or [`Position::NONE`].
     pub previous: Position,
     row: RowValue<'a>,
-    links_bytes: usize,
+    /// Where the row has it. The `KeyValue` follows.
+    author: Range<usize>,
     /// Its reader has taken many versions just before it, and so most of its block.
     pub(super) is_in_a_run: bool,
 }
@@ -29,16 +30,21 @@ fn links_forward() -> Fault {
 
 impl<'a> KeyVersion<'a> {
     pub(crate) fn new(position: Position, row: RowValue<'a>) -> Result<Self, Fault> {
-        let links = VersionLinks::of_history_row(position, &row);
+        let (links, author_bytes) = VersionLinks::of_history_row(position, &row);
         let (previous, links_bytes) = (links.newest(), row.len() - links.rest().len());
         if previous >= position {
             return Err(links_forward());
         }
-        Ok(Self { position, previous, row, links_bytes, is_in_a_run: false })
+        let author = links_bytes..row.len().min(links_bytes + author_bytes);
+        Ok(Self { position, previous, row, author, is_in_a_run: false })
+    }
+
+    pub fn author(&self) -> &[u8] {
+        &self.row[self.author.clone()]
     }
 
     pub fn encoded(&self) -> &[u8] {
-        &self.row[self.links_bytes..]
+        &self.row[self.author.end..]
     }
 
     pub fn fields(&self) -> KeyValueFields<'_> {
@@ -46,12 +52,12 @@ impl<'a> KeyVersion<'a> {
     }
 
     pub fn key_value(&self) -> KeyValue {
-        KeyValue::from_encoded(self.row.to_bytes(self.links_bytes))
+        KeyValue::from_encoded(self.row.to_bytes(self.author.end))
     }
 
     pub(super) fn into_key_value(self) -> KeyValue {
         match self.is_in_a_run {
-            true => KeyValue::from_encoded(self.row.into_shared(self.links_bytes)),
+            true => KeyValue::from_encoded(self.row.into_shared(self.author.end)),
             false => self.key_value(),
         }
     }
@@ -116,7 +122,7 @@ impl ReadView {
         let mut next = search(row.links, end, &mut found);
         while let Some(position) = next {
             let row = self.history_row(position)?;
-            next = search(VersionLinks::of_history_row(position, &row), end, &mut found);
+            next = search(VersionLinks::of_history_row(position, &row).0, end, &mut found);
             if next >= Some(position) {
                 return Err(links_forward());
             }

@@ -1,6 +1,7 @@
 mod damage;
 mod formats;
 mod history;
+mod inspection;
 mod large_writes;
 mod maintenance;
 
@@ -13,7 +14,7 @@ use quorate_messages::apply::{Action, ApplyBatch, DecodedEntry};
 use quorate_messages::lease::LeaseRecord;
 use quorate_messages::snapshot::Snapshots;
 use quorate_messages::{Envelope, Outcome, Reply, Waiter};
-use quorate_model::{LeaseId, LogIndex, Revision, Term};
+use quorate_model::{Author, LeaseId, LogIndex, Revision, Term};
 use quorate_proto::KeyValue;
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::etcdserverpb::request_op::Request;
@@ -104,7 +105,19 @@ fn step(index: LogIndex, action: Action) -> DecodedEntry {
     let envelope = Envelope::internal(Time::default());
     let waiter = Some(Waiter { envelope, reply: Reply::channel().0, permit: None });
     let (term, trace) = (Term(2), TraceContext::NONE);
-    DecodedEntry { index, term, weight: 1, name: "", trace, action, non_root_account: None, waiter }
+    let author =
+        Author { unix_ms: index.0, user: format!("u{}", index.0 % 3), ..Default::default() };
+    DecodedEntry {
+        index,
+        term,
+        weight: 1,
+        name: "",
+        trace,
+        author,
+        action,
+        non_root_account: None,
+        waiter,
+    }
 }
 
 fn everything(store: &ReadView, revision: i64) -> Vec<KeyValue> {

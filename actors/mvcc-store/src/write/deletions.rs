@@ -22,6 +22,8 @@ const SENT_KEYS_MAX: usize = 128 << 10;
 /// The rows that delete some keys. The keys must come in order.
 struct Tombstones {
     next: Position,
+    /// Only a revision's first version needs it.
+    author: Vec<u8>,
     history: PackedRows,
     index: PackedRows,
     /// Of each key.
@@ -35,7 +37,8 @@ impl Tombstones {
             return;
         }
         let (history_row, index_row) = &mut self.buffers;
-        row.add(self.next, LeaseId::NONE, store.compacted(), (history_row, index_row));
+        let author = std::mem::take(&mut self.author);
+        row.add(self.next, LeaseId::NONE, store.compacted(), &author, (history_row, index_row));
         let mod_revision = self.next.revision.0;
         KeyValueFields { key, mod_revision, ..Default::default() }.encode_to(history_row);
         self.history.push((&self.next.encode(), Some(history_row)));
@@ -102,7 +105,8 @@ impl EntryWriter<'_> {
     fn tombstones(&self) -> Tombstones {
         let next = Position { revision: self.revision, sub: self.changed, tombstone: true };
         let (history, index, leases, buffers) = Default::default();
-        Tombstones { next, history, index, leases, buffers }
+        let author = if self.changed == 0 { self.author.bytes.clone() } else { Vec::new() };
+        Tombstones { next, author, history, index, leases, buffers }
     }
 
     fn write(&mut self, mut tombstones: Tombstones) -> Result<(), Fault> {

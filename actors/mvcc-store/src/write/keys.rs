@@ -32,9 +32,10 @@ impl ReadView {
         position: Position,
         before: &IndexRow<'_>,
         fields: &KeyValueFields<'_>,
+        author: &[u8],
     ) -> KeyValue {
-        let mut row = Vec::with_capacity(LINK_BYTES_MAX + fields.encoded_len_max());
-        self.index_version(position, before, fields, &mut row);
+        let mut row = Vec::with_capacity(LINK_BYTES_MAX + author.len() + fields.encoded_len_max());
+        self.index_version(position, before, fields, author, &mut row);
         let links_bytes = row.len();
         fields.encode_to(&mut row);
         let (key, row) = (SmallBytes::copy(&position.encode()), bytes::Bytes::from(row));
@@ -49,11 +50,12 @@ impl ReadView {
         position: Position,
         before: &IndexRow<'_>,
         fields: &KeyValueFields<'_>,
+        author: &[u8],
         history_row: &mut Vec<u8>,
     ) {
         let (mut index_row, lease) =
             (Vec::with_capacity(8 * LINK_BYTES_MAX), LeaseId(fields.lease));
-        before.add(position, lease, self.compacted(), (history_row, &mut index_row));
+        before.add(position, lease, self.compacted(), author, (history_row, &mut index_row));
 
         let view = self.view_mut();
         let index_row = Some(SmallBytes::copy(&index_row));
@@ -101,7 +103,7 @@ impl EntryWriter<'_> {
             self.store.before(latest, revision)?
         };
         let position = Position { revision, sub: self.changed, tombstone: false };
-        let current = self.store.add_version(position, &index_row, &fields);
+        let current = self.store.add_version(position, &index_row, &fields, &self.author.bytes);
         self.changed += 1;
         self.counts.puts += 1;
         self.counts.put_bytes += (fields.key.len() + fields.value.len()) as u64;

@@ -16,8 +16,9 @@ use quorate_messages::lease::LeaseChange;
 use quorate_messages::watch::Change;
 use quorate_messages::{Outcome, UnreadRange};
 use quorate_model::access::Account;
-use quorate_model::{LeaseId, Revision};
+use quorate_model::{Author, LeaseId, Revision};
 
+use crate::authors::EncodedAuthor;
 use crate::database::Table;
 use crate::records::CLUSTER_KEY;
 use crate::{ReadView, StoreError};
@@ -51,6 +52,7 @@ pub struct EntryWriter<'a> {
     revision: Revision,
     /// How many keys it has changed.
     changed: u32,
+    author: EncodedAuthor,
     changes: &'a mut BatchChanges,
     pub counts: WriteCounts,
     /// Some of its changes are not among `changes`, so the hub must read its revision from the history.
@@ -75,6 +77,7 @@ impl<'a> EntryWriter<'a> {
             store,
             revision,
             changed: 0,
+            author: EncodedAuthor::default(),
             changes,
             counts: WriteCounts::default(),
             is_unreported: false,
@@ -89,11 +92,21 @@ impl<'a> EntryWriter<'a> {
     pub fn apply(
         &mut self,
         action: Action,
+        author: &Author,
         non_root_account: Option<&Account>,
     ) -> Result<Outcome, StoreError> {
         if let Some(account) = non_root_account {
             self.store.check_leases_of(&action, account)?;
         }
+        self.author = self.store.encode_author(author, matches!(action, Action::LeaseExpire(_)))?;
+        let outcome = self.run_action(action)?;
+        if let Some(number) = self.author.new_number.filter(|_| self.changed > 0) {
+            self.store.add_user(&author.user, number);
+        }
+        Ok(outcome)
+    }
+
+    fn run_action(&mut self, action: Action) -> Result<Outcome, StoreError> {
         match action {
             Action::Put(put) => {
                 self.store.check_put(&put)?;

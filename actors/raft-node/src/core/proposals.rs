@@ -54,6 +54,13 @@ struct OpenProposal {
     span: Span,
 }
 
+impl OpenProposal {
+    fn fail(self, error: Error) {
+        self.span.fail(error);
+        self.waiter.reply.send(Err(error));
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Submission {
     term: Term,
@@ -212,7 +219,8 @@ impl Proposals {
         };
         for (sequence, proposal) in self.by_sequence.extract_if(.., over) {
             self.unsubmitted.remove(&sequence);
-            proposal.waiter.reply.send(Err(proposal.give_up.1));
+            let (_, error) = proposal.give_up;
+            proposal.fail(error);
         }
     }
 
@@ -240,7 +248,7 @@ impl Proposals {
 
     fn fail(&mut self, which: impl Fn(Submission) -> bool, error: Error) {
         let chosen = self.by_sequence.extract_if(.., |_, p| p.submitted.is_some_and(&which));
-        chosen.for_each(|(_, proposal)| proposal.waiter.reply.send(Err(error)));
+        chosen.for_each(|(_, proposal)| proposal.fail(error));
     }
 
     /// For submissions that are certain not to commit.
@@ -270,7 +278,7 @@ impl Proposals {
                 bytes += proposal.entry.data.len() + proposal.entry.header.len();
                 proposals.push(proposal.entry.clone());
             } else if let Some(stale) = self.by_sequence.remove(&sequence) {
-                stale.waiter.reply.send(Err(Error::NotLeader));
+                stale.fail(Error::NotLeader);
             }
         }
         (!proposals.is_empty()).then(|| {

@@ -35,7 +35,7 @@ struct WaitingRead {
     barrier: ReadBarrier,
     /// This attempt, or any later one, can answer it.
     first_attempt: u64,
-    _span: Span,
+    span: Span,
 }
 
 pub struct ReadBarriers {
@@ -69,11 +69,7 @@ impl ReadBarriers {
     pub fn add(&mut self, barrier: ReadBarrier) {
         barrier.envelope.timeline.enter(Stage::Consensus);
         let span = barrier.envelope.trace.span("raft.read_barrier");
-        self.waiting.push_back(WaitingRead {
-            barrier,
-            first_attempt: self.last_attempt + 1,
-            _span: span,
-        });
+        self.waiting.push_back(WaitingRead { barrier, first_attempt: self.last_attempt + 1, span });
     }
 
     pub fn confirmed(&mut self, state: &ReadState, term: Term) {
@@ -101,6 +97,7 @@ impl ReadBarriers {
     pub fn tick(&mut self, now: Time) {
         for read in std::mem::take(&mut self.waiting) {
             if read.barrier.envelope.deadline <= now || read.barrier.reply.is_abandoned() {
+                read.span.fail(Error::Timeout);
                 read.barrier.reply.send(Err(Error::Timeout));
             } else {
                 self.waiting.push_back(read);

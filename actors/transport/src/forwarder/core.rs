@@ -101,6 +101,7 @@ impl Core {
         while let Some(&(_, number)) = self.due.first().filter(|(due, _)| *due <= now) {
             let open = self.take(number);
             if open.call.envelope.deadline <= now || open.call.reply.is_abandoned() {
+                open.span.fail(Error::Timeout);
                 open.call.reply.send(Err(Error::Timeout));
             } else {
                 self.attempt(number, open, now, &mut effects);

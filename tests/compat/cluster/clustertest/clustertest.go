@@ -6,6 +6,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"quorate/tests/compat/cluster"
 )
 
@@ -97,4 +99,12 @@ func Context(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*cluster.Patience)
 	t.Cleanup(cancel)
 	return ctx
+}
+
+// Loopback is an address that stays reserved until the test ends.
+func Loopback(t *testing.T) string {
+	port, err := cluster.ReservePort()
+	require.NoError(t, err)
+	t.Cleanup(port.Release)
+	return port.Address()
 }

@@ -7,8 +7,9 @@ use crate::config::{self, ClientSettings, Secret, TlsSettings};
 use crate::net::client::GrpcConnector;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
 pub struct ConnectionFlags {
-    /// Any of the members. The rest are found in the member list
+    /// Any of the members. A command that needs the rest finds them in the member list
     #[arg(
         long,
         env = "ETCDCTL_ENDPOINTS",
@@ -40,7 +41,7 @@ pub struct ConnectionFlags {
     /// Accepts any certificate
     #[arg(long, env = "ETCDCTL_INSECURE_SKIP_TLS_VERIFY", num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     insecure_skip_tls_verify: bool,
-    /// NAME, or NAME:PASSWORD. Comparing hashes needs the root role
+    /// NAME, or NAME:PASSWORD
     #[arg(long, env = "ETCDCTL_USER", hide_env_values = true)]
     user: Option<String>,
     /// That user's password
@@ -61,7 +62,19 @@ pub struct ConnectionFlags {
 }
 
 impl ConnectionFlags {
-    pub async fn resolve(self) -> Result<(GrpcConnector, Vec<String>), String> {
+    /// Runs a command's work, with the endpoints and the means to reach them.
+    pub fn run<T>(
+        self,
+        work: impl AsyncFnOnce(&GrpcConnector, &[String]) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime.map_err(quorate_runtime::thread::advise)?.block_on(async {
+            let (connector, endpoints) = self.resolve().await?;
+            work(&connector, &endpoints).await
+        })
+    }
+
+    async fn resolve(self) -> Result<(GrpcConnector, Vec<String>), String> {
         let login = config::login(&self.user.map(Secret), &self.password.map(Secret));
         let settings = ClientSettings {
             tls: TlsSettings {

@@ -1,0 +1,106 @@
+//! How keys and names, which may be any bytes, are shown to people.
+
+use std::fmt::Write;
+
+use crate::KeyRange;
+
+/// A key or a name is cut to this many bytes in a span, a log line or a page.
+pub const SHOWN_BYTES_MAX: usize = 256;
+const REDACTED: &str = "[redacted]";
+
+/// A byte that is not text, or that would move the cursor or the order of the text, becomes `\xNN`.
+pub fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    let as_hex = |bytes: &[u8], text: &mut String| {
+        bytes.iter().for_each(|byte| write!(text, "\\x{byte:02x}").expect("a string takes all"));
+    };
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c {
+                '\\' => text.push_str("\\\\"),
+                '\0'..='\x1f'
+                | '\x7f'..='\u{9f}'
+                | '\u{61c}'
+                | '\u{200e}'..='\u{200f}'
+                | '\u{2028}'..='\u{202e}'
+                | '\u{2066}'..='\u{2069}' => {
+                    as_hex(c.encode_utf8(&mut [0; 4]).as_bytes(), &mut text)
+                }
+                _ => text.push(c),
+            }
+        }
+        as_hex(chunk.invalid(), &mut text);
+    }
+    text
+}
+
+/// As [`escape`], and `...` stands for what is past [`SHOWN_BYTES_MAX`].
+pub fn shorten(bytes: impl AsRef<[u8]>) -> String {
+    match bytes.as_ref().split_at_checked(SHOWN_BYTES_MAX) {
+        Some((start, [_, ..])) => escape(start) + "...",
+        _ => escape(bytes.as_ref()),
+    }
+}
+
+/// Whether spans, logs and pages name keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeyDisplay {
+    Shown,
+    #[default]
+    Redacted,
+}
+
+impl KeyDisplay {
+    pub fn of(self, key: &[u8]) -> String {
+        if self == Self::Shown || key.is_empty() { shorten(key) } else { REDACTED.into() }
+    }
+}
+
+/// `key` up to the end of its first so many parts after `start`. A part is at least one byte and then
+/// a slash, so `/registry/pods/web` has two, as has `app/config/`.
+pub fn leading_parts(key: &[u8], start: usize, parts: usize) -> &[u8] {
+    let mut end = start.min(key.len());
+    for _ in 0..parts {
+        let rest = key.get(end + 1..).unwrap_or_default();
+        let Some(slash) = rest.iter().position(|byte| *byte == b'/') else { break };
+        end += slash + 2;
+    }
+    &key[..end]
+}
+
+/// The prefix under which `quorate top` counts a call for these keys.
+pub fn activity_prefix(range: &KeyRange) -> &[u8] {
+    let start = &range.start()[..range.start().len().min(64)];
+    match (leading_parts(start, 0, 2), range) {
+        ([], KeyRange::Between { .. }) => start,
+        (parts, _) => parts,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_become_one_line_of_text_of_a_bounded_length() {
+        let hostile = ["é\\x41\n\x1b[2J\u{202e}".as_bytes(), &[0xff]].concat();
+        assert_eq!(escape(&hostile), r"é\\x41\x0a\x1b[2J\xe2\x80\xae\xff");
+        assert_eq!(shorten([b'k'; 256]), "k".repeat(256));
+        assert_eq!(shorten([b'k'; 257]), "k".repeat(256) + "...");
+        assert_eq!(KeyDisplay::Redacted.of(b"k"), "[redacted]");
+    }
+
+    #[test]
+    fn a_part_ends_in_a_slash_and_does_not_begin_there() {
+        for (key, start, parts, expected) in [
+            ("/registry/pods/default/web", 0, 2, "/registry/pods/"),
+            ("/registry/pods/default/web", 10, 1, "/registry/pods/"),
+            ("/registry/pods/default/web", 9, 1, "/registry/pods/"),
+            ("app/x", 0, 3, "app/"),
+            ("plain", 0, 1, ""),
+            ("a/b/", 2, 0, "a/"),
+        ] {
+            assert_eq!(leading_parts(key.as_bytes(), start, parts), expected.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Finds a cluster's members from any of their endpoints, and connects to each.
+
+use futures_util::future::join_all;
+use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
+use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
+use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
+
+use crate::net::client::{GrpcChannel, GrpcConnector, cause};
+
+pub type Connections = Vec<Result<GrpcChannel, String>>;
+
+/// The connections are in the order of the members.
+pub async fn connect_to_all(
+    connector: &GrpcConnector,
+    endpoints: &[String],
+) -> Result<(Vec<pb::Member>, Connections), String> {
+    let (members, given) = list(connector, endpoints).await?;
+    let connections = join_all(members.iter().map(|member| reach(connector, member, &given))).await;
+    Ok((members, connections))
+}
+
+/// The first of the endpoints that answers.
+pub async fn connect_to_any(
+    connector: &GrpcConnector,
+    endpoints: &[String],
+) -> Result<GrpcChannel, String> {
+    let mut failures = Vec::new();
+    for endpoint in endpoints {
+        match identify(connector, endpoint).await {
+            Ok((_, connection)) => return Ok(connection),
+            Err(cause) => failures.push(cause),
+        }
+    }
+    Err(failures.join("; "))
+}
+
+pub fn name(member: &pb::Member) -> String {
+    if member.name.is_empty() { format!("{:x}", member.id) } else { member.name.clone() }
+}
+
+/// Why one of Quorate's own calls has failed.
+pub fn own_call_failure(status: &tonic::Status) -> String {
+    match status.code() {
+        tonic::Code::Unimplemented => {
+            "the endpoint lacks this call: it is etcd, a gRPC proxy or an earlier Quorate".into()
+        }
+        _ => crate::printable(&cause(status)),
+    }
+}
+
+pub async fn status(connection: &GrpcChannel) -> Result<StatusResponse, String> {
+    let answer = MaintenanceClient::new(connection.clone()).status(pb::StatusRequest {}).await;
+    answer.map(tonic::Response::into_inner).map_err(|error| cause(&error))
+}
+
+/// A connection, and whose it is.
+async fn identify(connector: &GrpcConnector, endpoint: &str) -> Result<(u64, GrpcChannel), String> {
+    let connection = connector.connect(endpoint).await.map_err(|error| cause(&error));
+    let identified = async {
+        let connection = connection?;
+        Ok((status(&connection).await?.header.unwrap_or_default().member_id, connection))
+    };
+    match identified.await {
+        Ok(identified) => Ok(identified),
+        Err(cause) => {
+            Err(format!("{endpoint}: {}", connector.diagnose(endpoint).await.unwrap_or(cause)))
+        }
+    }
+}
+
+/// It works without a quorum too.
+pub async fn listed_by(connection: &GrpcChannel) -> tonic::Result<Vec<pb::Member>> {
+    let request = pb::MemberListRequest { linearizable: false };
+    Ok(ClusterClient::new(connection.clone()).member_list(request).await?.into_inner().members)
+}
+
+/// The member list, and the connections to the given endpoints.
+async fn list(
+    connector: &GrpcConnector,
+    endpoints: &[String],
+) -> Result<(Vec<pb::Member>, Vec<(u64, GrpcChannel)>), String> {
+    let (mut given, mut failures) = (Vec::new(), Vec::new());
+    for outcome in join_all(endpoints.iter().map(|endpoint| identify(connector, endpoint))).await {
+        match outcome {
+            Ok(identified) => given.push(identified),
+            Err(cause) => failures.push(cause),
+        }
+    }
+    for (_, connection) in given.clone() {
+        match listed_by(&connection).await {
+            // A proxy lists itself, with no id.
+            Ok(list) if list.iter().any(|member| member.id == 0) => {
+                failures.push("this is a gRPC proxy; give a member's own endpoint".to_owned());
+            }
+            Ok(list) => return Ok((list, given)),
+            Err(error) => failures.push(cause(&error)),
+        }
+    }
+    Err(failures.join("; "))
+}
+
+/// A given endpoint comes first, since the advertised ones may be out of reach from here.
+async fn reach(
+    connector: &GrpcConnector,
+    member: &pb::Member,
+    given: &[(u64, GrpcChannel)],
+) -> Result<GrpcChannel, String> {
+    if let Some((_, connection)) = given.iter().find(|(id, _)| *id == member.id) {
+        return Ok(connection.clone());
+    }
+    let mut failure = "it has not started".to_owned();
+    for url in &member.client_ur_ls {
+        failure = match identify(connector, url).await {
+            Ok((id, connection)) if id == member.id => return Ok(connection),
+            Ok((other, _)) => format!("its client URL {url} leads to member {other:x}"),
+            Err(cause) => cause,
+        };
+    }
+    Err(failure)
+}

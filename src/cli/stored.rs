@@ -1,0 +1,27 @@
+//! Reads the store in a backup or in a stopped member's database.
+
+use std::error::Error;
+use std::path::Path;
+
+use quorate_mvcc_store::{DatabaseFiles, LmdbFiles, ReadView};
+use quorate_proto::quorate::Cluster;
+
+use super::progress::Interruption;
+use crate::backup::{self, BackupFile};
+
+pub fn read<T>(
+    file: &Path,
+    work: impl FnOnce(&ReadView, &Interruption) -> Result<T, Box<dyn Error>>,
+) -> Result<T, Box<dyn Error>> {
+    let source = BackupFile::open(file)?;
+    if let Some(store) = source.store() {
+        return work(store, &Interruption::default());
+    }
+    // A backup has no index, and one on the disk keeps the memory bounded.
+    let (interruption, scratch) = (Interruption::listen()?, tempfile::tempdir()?);
+    let (files, progress) =
+        (LmdbFiles::open(scratch.path())?, interruption.stage("Indexing", source.bytes()));
+    backup::restore(source.buckets(), &files, Cluster::default(), 0, &progress)?;
+    drop(progress);
+    work(&ReadView::load(files.current().ok_or("the index is missing")?)?, &interruption)
+}
