@@ -98,7 +98,7 @@ impl Inspect for InspectService {
         let ((envelope, request), walks) = (open(request)?, self.walks.clone());
         let (keys, mut count) =
             (KeyRange::prefix(request.prefix.clone()), UsageCount::new(request)?);
-        walks.begin(&envelope, &keys).await?;
+        let may_be_stale = !walks.begin(&envelope, &keys).await?;
         let mut reported = Stopwatch::start();
         Ok(Response::new(Box::pin(async_stream::try_stream! {
             while !count.is_done() {
@@ -106,7 +106,7 @@ impl Inspect for InspectService {
                 count = rest;
                 if count.is_done() || reported.elapsed() >= PROGRESS_INTERVAL {
                     reported.lap();
-                    yield response;
+                    yield pb::UsageResponse { may_be_stale, ..response };
                 }
             }
         })))

@@ -30,7 +30,7 @@ subjects! {
         notes.add_keys(KeyRange::Single(put.key.clone()));
         notes.set("key", &put.key);
         if put.lease != 0 {
-            notes.set("lease", put.lease);
+            note_lease(put.lease, notes);
         }
     };
     pb::RangeRequest => |range, notes| {
@@ -73,8 +73,12 @@ subjects! {
     pb::LeaseGrantResponse => |grant, notes| {
         note_answer(grant.header, None, notes);
         notes.set("id", grant.id);
+        note_lease(grant.id, notes);
     };
-    pb::LeaseRevokeRequest, pb::LeaseKeepAliveRequest, pb::LeaseTimeToLiveRequest => |lease, notes| notes.set("id", lease.id);
+    pb::LeaseRevokeRequest, pb::LeaseKeepAliveRequest, pb::LeaseTimeToLiveRequest => |lease, notes| {
+        notes.set("id", lease.id);
+        note_lease(lease.id, notes);
+    };
 
     lock::LockRequest, election::CampaignRequest, election::LeaderRequest => |queue, notes| {
         notes.add_keys(KeyRange::prefix([&queue.name[..], b"/"].concat().into()));
@@ -139,6 +143,13 @@ fn note_range(key: &Bytes, range_end: &Bytes, notes: &mut Notes) {
     notes.add_keys(KeyRange::new(key, range_end));
     notes.set("range_begin", key);
     notes.set("range_end", range_end);
+}
+
+/// As etcdctl prints it.
+fn note_lease(id: i64, notes: &mut Notes) {
+    if notes.details.is_some() {
+        notes.set("lease", &*format!("{id:016x}"));
+    }
 }
 
 fn note_member(id: u64, notes: &mut Notes) {

@@ -10,13 +10,14 @@ use super::{CommandResult, output, progress};
 use crate::node::offline;
 
 pub fn run(data_dir: &Path) -> CommandResult {
+    // Opening may upgrade the file, and must say so.
+    crate::telemetry::log_on_stderr(LevelFilter::INFO);
     let (files, _lock) = offline::open_database(data_dir)?;
     let size = || files.current().map(|database| database.size()).unwrap_or_default();
     let before = size();
     let bar = progress::bar("Defragmenting", before.used_bytes);
     store::defragment(files.clone(), move |copied| bar.set_position(copied))?;
     let [before, after] = [before, size()].map(|size| output::size(size.file_bytes));
-    crate::telemetry::log_on_stderr(LevelFilter::INFO);
     tracing::info!(path = %data_dir.display(), before, after, "finished defragmenting directory");
     Ok(ExitCode::SUCCESS)
 }

@@ -5,14 +5,14 @@ use std::os::unix::ffi::OsStringExt;
 
 use bytes::Bytes;
 use quorate_model::KeyRange;
-use quorate_model::text::escape;
+use quorate_model::text::{escape, unescape};
 use quorate_proto::quoratepb::inspect_client::InspectClient;
 use quorate_proto::quoratepb::{HistoryRecord, HistoryRequest, HistoryResponse};
 use serde::Serialize;
 
 use super::CommandResult;
 use super::connection::ConnectionFlags;
-use super::members::{connect_to_any, own_call_failure};
+use super::members::{STALE_WARNING, call_any};
 use super::output::{self, Format, TableRow};
 use crate::net::client::GrpcChannel;
 
@@ -24,9 +24,12 @@ pub struct HistoryFlags {
     /// Takes all the keys that begin with KEY
     #[arg(long)]
     prefix: bool,
+    /// Reads \xNN and \\ in KEY as these commands print them
+    #[arg(long)]
+    escaped: bool,
     /// Shows only the newest so many versions [default: all]
     #[arg(long)]
-    limit: Option<usize>,
+    limit: Option<std::num::NonZero<usize>>,
     #[command(flatten)]
     connection: ConnectionFlags,
 }
@@ -40,7 +43,7 @@ struct ShownVersion {
     user: String,
     client: String,
     value_bytes: u64,
-    lease: i64,
+    lease: String,
 }
 
 impl ShownVersion {
@@ -61,20 +64,21 @@ impl ShownVersion {
             user: author(&record.user),
             client: author(&record.client),
             value_bytes: record.value_bytes,
-            lease: record.lease,
+            lease: if record.lease == 0 { String::new() } else { format!("{:016x}", record.lease) },
         }
     }
 }
 
 impl TableRow for ShownVersion {
-    const HEADINGS: &[&str] = &["REVISION", "TYPE", "TIME", "USER", "CLIENT", "SIZE", "KEY"];
+    const HEADINGS: &[&str] =
+        &["REVISION", "TYPE", "TIME", "USER", "CLIENT", "SIZE", "LEASE", "KEY"];
 
     fn cells(&self) -> Vec<String> {
         let size =
             if self.r#type == "put" { output::size(self.value_bytes) } else { String::new() };
         let [kind, time, user, client, key] =
             [&self.r#type, &self.time, &self.user, &self.client, &self.key].map(String::clone);
-        vec![self.revision.to_string(), kind, time, user, client, size, key]
+        vec![self.revision.to_string(), kind, time, user, client, size, self.lease.clone(), key]
     }
 }
 
@@ -106,12 +110,18 @@ async fn fetch(
 
 impl HistoryFlags {
     pub fn run(self, format: Format) -> CommandResult {
-        let key = Bytes::from(self.name.into_vec());
+        let key = self.name.into_vec();
+        let key = if self.escaped {
+            unescape(&key).ok_or(r"a backslash must begin \xNN or \\")?
+        } else {
+            key
+        };
+        let key = Bytes::from(key);
         let keys = if self.prefix { KeyRange::prefix(key) } else { KeyRange::Single(key) };
-        let limit = self.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX);
+        let limit = self.limit.map_or(usize::MAX, usize::from);
         let history = self.connection.run(async |connector, endpoints| {
-            let connection = connect_to_any(connector, endpoints).await?;
-            fetch(connection, keys, limit).await.map_err(|status| own_call_failure(&status))
+            call_any(connector, endpoints, async |member| fetch(member, keys.clone(), limit).await)
+                .await
         })?;
         let shown = history
             .records
@@ -132,7 +142,7 @@ impl HistoryFlags {
             eprintln!("Only a user with the root role sees who made each change");
         }
         if history.may_be_stale {
-            eprintln!("Warning: the member reached no quorum, and may lack the latest changes");
+            eprintln!("{STALE_WARNING}");
         }
         Ok(printed)
     }

@@ -1,6 +1,7 @@
 //! Finds a cluster's members from any of their endpoints, and connects to each.
 
 use futures_util::future::join_all;
+use quorate_model::Error;
 use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
 use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
@@ -19,15 +20,24 @@ pub async fn connect_to_all(
     Ok((members, connections))
 }
 
-/// The first of the endpoints that answers.
-pub async fn connect_to_any(
+pub const STALE_WARNING: &str =
+    "Warning: the member reached no quorum, and may lack the latest changes";
+
+/// Makes one of Quorate's own calls on the first of the endpoints that has it.
+pub async fn call_any<T>(
     connector: &GrpcConnector,
     endpoints: &[String],
-) -> Result<GrpcChannel, String> {
+    call: impl AsyncFn(GrpcChannel) -> tonic::Result<T>,
+) -> Result<T, String> {
     let mut failures = Vec::new();
     for endpoint in endpoints {
         match identify(connector, endpoint).await {
-            Ok((_, connection)) => return Ok(connection),
+            Ok((_, connection)) => match call(connection).await {
+                Err(status) if status.code() == tonic::Code::Unimplemented => {
+                    failures.push(format!("{endpoint}: {}", own_call_failure(&status)));
+                }
+                result => return result.map_err(|status| own_call_failure(&status)),
+            },
             Err(cause) => failures.push(cause),
         }
     }
@@ -53,12 +63,32 @@ pub async fn status(connection: &GrpcChannel) -> Result<StatusResponse, String> 
     answer.map(tonic::Response::into_inner).map_err(|error| cause(&error))
 }
 
+fn login_failure(status: &tonic::Status) -> String {
+    let cause = cause(status);
+    let is_late =
+        status.code() == tonic::Code::Cancelled || Error::from_text(&cause) == Some(Error::Timeout);
+    if is_late {
+        format!("no login ({cause}); a password needs a quorum, and a client certificate does not")
+    } else {
+        cause
+    }
+}
+
 /// A connection, and whose it is.
 async fn identify(connector: &GrpcConnector, endpoint: &str) -> Result<(u64, GrpcChannel), String> {
-    let connection = connector.connect(endpoint).await.map_err(|error| cause(&error));
     let identified = async {
-        let connection = connection?;
-        Ok((status(&connection).await?.header.unwrap_or_default().member_id, connection))
+        let connection =
+            connector.connect(endpoint).await.map_err(|error| login_failure(&error))?;
+        let status = status(&connection).await.map_err(|cause| {
+            match connector.has_login() && cause == Error::UserEmpty.to_string() {
+                true => {
+                    "it is a learner, which logs nobody in; list a voter's endpoint too, and first"
+                        .into()
+                }
+                false => cause,
+            }
+        })?;
+        Ok((status.header.unwrap_or_default().member_id, connection))
     };
     match identified.await {
         Ok(identified) => Ok(identified),

@@ -41,6 +41,10 @@ use output::Format;
 const NO_MIGRATION: &str = "there is nothing to migrate: a member opens an earlier release's data by \
     itself, and data moves from and to etcd by `snapshot restore`";
 
+/// No member has these, and people put them before their command.
+const COMMAND_FLAGS: [&str; 8] =
+    ["-w", "--write-out", "--endpoints", "--user", "--password", "--cacert", "--cert", "--key"];
+
 type CommandResult = Result<ExitCode, Box<dyn Error>>;
 
 /// Without a command, quorate runs a member: see `quorate --help`.
@@ -187,7 +191,8 @@ fn program_name() -> String {
 fn names_a_command() -> bool {
     let first = std::env::args_os().nth(1).map(|word| word.to_string_lossy().into_owned());
     let is_command = |word: String| {
-        !word.starts_with('-') || matches!(word.split('=').next(), Some("-w" | "--write-out"))
+        !word.starts_with('-')
+            || COMMAND_FLAGS.contains(&word.split('=').next().unwrap_or_default())
     };
     program_name() == "etcdutl" || first.is_some_and(is_command)
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, ContentLineStyle, LineStyle, Table, TableStyle};
+use serde::Serializer;
 use serde_json::Value;
 
 use crate::ETCD_VERSION;
@@ -44,7 +45,13 @@ impl Field {
 
 /// `print!` would panic on a closed pipe.
 pub fn print(text: &str) -> ExitCode {
-    std::io::stdout().write_all(text.as_bytes()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let mut stdout = std::io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {}
+        Err(error) => eprintln!("Error: cannot print: {error}"),
+    }
+    ExitCode::FAILURE
 }
 
 /// An error, with the file that it is about.
@@ -99,17 +106,31 @@ pub trait TableRow: serde::Serialize {
     fn cells(&self) -> Vec<String>;
 }
 
+/// The last may have 256 characters, and the others 48. JSON has them whole.
+fn short_cells(row: &impl TableRow) -> Vec<String> {
+    let mut cells = row.cells();
+    let limits = std::iter::once(256).chain(std::iter::repeat(48));
+    for (cell, limit) in cells.iter_mut().rev().zip(limits) {
+        if let Some((end, _)) = cell.char_indices().nth(limit) {
+            cell.replace_range(end.., "...");
+        }
+    }
+    cells
+}
+
 pub fn print_rows<R: TableRow>(rows: impl IntoIterator<Item = R>, format: Format) -> ExitCode {
-    let headings = Vec::from_iter(R::HEADINGS.iter().map(ToString::to_string));
+    let (headings, rows) =
+        (Vec::from_iter(R::HEADINGS.iter().map(ToString::to_string)), rows.into_iter());
     print(&match format {
         Format::Json => {
-            let objects =
-                rows.into_iter().map(|row| serde_json::to_string(&row).unwrap_or_default());
-            format!("[{}]\n", Vec::from_iter(objects).join(","))
+            let mut array = Vec::new();
+            let written = serde_json::Serializer::new(&mut array).collect_seq(rows);
+            written.expect("its keys are strings");
+            String::from_utf8(array).expect("JSON is text") + "\n"
         }
         Format::Table => table(
             &headings,
-            &Vec::from_iter(rows.into_iter().map(|row| row.cells())),
+            &Vec::from_iter(rows.map(|row| short_cells(&row))),
             CellAlignment::Left,
         ),
         Format::Simple | Format::Fields => columns(rows),
@@ -120,7 +141,7 @@ pub fn print_rows<R: TableRow>(rows: impl IntoIterator<Item = R>, format: Format
 pub fn columns<R: TableRow>(rows: impl IntoIterator<Item = R>) -> String {
     let headings = Vec::from_iter(R::HEADINGS.iter().map(ToString::to_string));
     let lines =
-        Vec::from_iter([headings].into_iter().chain(rows.into_iter().map(|row| row.cells())));
+        Vec::from_iter([headings].into_iter().chain(rows.into_iter().map(|row| short_cells(&row))));
     let width =
         |column: usize| lines.iter().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
     let widths = Vec::from_iter((0..R::HEADINGS.len() - 1).map(width).chain([0]));

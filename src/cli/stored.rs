@@ -18,7 +18,9 @@ pub fn read<T>(
         return work(store, &Interruption::default());
     }
     // A backup has no index, and one on the disk keeps the memory bounded.
-    let (interruption, scratch) = (Interruption::listen()?, tempfile::tempdir()?);
+    let (interruption, scratch) = (Interruption::listen()?, tempfile::tempdir());
+    let scratch =
+        scratch.map_err(|error| format!("cannot index it in the temporary directory: {error}"))?;
     let (files, progress) =
         (LmdbFiles::open(scratch.path())?, interruption.stage("Indexing", source.bytes()));
     backup::restore(source.buckets(), &files, Cluster::default(), 0, &progress)?;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use quorate_proto::etcdserverpb::Member;
 use quorate_proto::quoratepb::inspect_client::InspectClient;
@@ -17,6 +18,8 @@ use super::output::{self, Format, TableRow};
 use crate::net::client::{GrpcChannel, GrpcConnector};
 
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// For every frame but the first.
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(500);
 /// A member that has only just started has too short a window for a rate.
 const WINDOW_MS_MIN: u64 = 1000;
 
@@ -83,8 +86,7 @@ impl ShownActivity {
 
 impl TableRow for ShownActivity {
     const HEADINGS: &[&str] = &[
-        "USER", "CLIENT", "METHOD", "CALLS/S", "BYTES/S", "MS/S", "ERRORS/S", "WATCHERS", "LAG",
-        "PREFIX",
+        "USER", "CLIENT", "METHOD", "CALLS/S", "BYTES/S", "MS/S", "ERR/S", "WATCH", "LAG", "PREFIX",
     ];
 
     fn cells(&self) -> Vec<String> {
@@ -133,14 +135,18 @@ fn add_up(reports: Vec<TopResponse>, by: &[Dimension], sort: Measure) -> Vec<Sho
     rows
 }
 
+type KnownMembers = (Vec<Member>, Connections);
+
 /// The reports, and why the other members gave none.
 async fn ask_all(
-    (members, connections): &(Vec<Member>, Connections),
+    (members, connections): &KnownMembers,
+    timeout: Duration,
 ) -> (Vec<TopResponse>, Vec<String>) {
     let ask = async |connection: &Result<GrpcChannel, String>| {
         let mut client =
             InspectClient::new(connection.clone()?).max_decoding_message_size(usize::MAX);
-        client.top(TopRequest {}).await.map_err(|status| own_call_failure(&status))
+        let answer = tokio::time::timeout(timeout, client.top(TopRequest {})).await;
+        answer.or(Err("no answer in time"))?.map_err(|status| own_call_failure(&status))
     };
     let (mut reports, mut failures) = (Vec::new(), Vec::new());
     for (member, answer) in members.iter().zip(join_all(connections.iter().map(ask)).await) {
@@ -152,6 +158,24 @@ async fn ask_all(
         }
     }
     (reports, failures)
+}
+
+/// Connects anew if a token may have run out, or if a member has come or gone.
+async fn check_members(
+    connector: &GrpcConnector,
+    endpoints: &[String],
+    known: KnownMembers,
+    has_failures: bool,
+) -> KnownMembers {
+    if !has_failures
+        && let Some(connection) = known.1.iter().flatten().next()
+        && members::listed_by(connection).await.is_ok_and(|listed| listed == known.0)
+    {
+        return known;
+    }
+    let advertised = known.0.iter().flat_map(|member| member.client_ur_ls.clone());
+    let endpoints = Vec::from_iter(endpoints.iter().cloned().chain(advertised));
+    connect_to_all(connector, &endpoints).await.unwrap_or(known)
 }
 
 /// As much as the terminal has room for.
@@ -170,43 +194,39 @@ impl TopFlags {
         let Self { once, by, sort, connection } = self;
         let screen = Some(console::Term::stdout())
             .filter(|out| out.is_term() && !once && format != Format::Json);
-        let show = async |connector: &GrpcConnector, endpoints: &[String]| {
-            let (mut cluster, mut is_first) = (connect_to_all(connector, endpoints).await?, true);
+        let show = |(reports, failures): (Vec<TopResponse>, Vec<String>)| {
+            let all = reports.len() + failures.len();
+            let heading =
+                format!("{} of {all} members, over the last 5 to 10 seconds", reports.len());
+            let rows = add_up(reports, &by, sort);
+            let Some(screen) = &screen else {
+                failures.iter().for_each(|cause| eprintln!("Warning: left out {cause}"));
+                return output::print_rows(rows, format);
+            };
+            draw(screen, [vec![heading], failures].concat(), rows)
+        };
+        Ok(connection.run(async |connector, endpoints| {
+            let mut cluster = connect_to_all(connector, endpoints).await?;
+            let (mut answers, mut checking) = (ask_all(&cluster, Duration::MAX).await, None);
+            if answers.0.is_empty() {
+                return Err(answers.1.join("; "));
+            }
             loop {
-                let (reports, failures) = ask_all(&cluster).await;
-                if std::mem::take(&mut is_first) && reports.is_empty() {
-                    return Err(failures.join("; "));
-                }
-                let heading = format!(
-                    "{} of {} members, over the last 5 to 10 seconds",
-                    reports.len(),
-                    cluster.0.len()
-                );
-                let rows = add_up(reports, &by, sort);
-                let printed = match &screen {
-                    Some(screen) => draw(screen, [vec![heading], failures.clone()].concat(), rows),
-                    None => {
-                        failures.iter().for_each(|cause| eprintln!("Warning: left out {cause}"));
-                        output::print_rows(rows, format)
-                    }
-                };
+                let (has_failures, printed) = (!answers.1.is_empty(), show(answers));
                 if once || printed != ExitCode::SUCCESS {
                     return Ok(printed);
                 }
-                tokio::time::sleep(REFRESH_INTERVAL).await;
-                // A token may have run out, or a member may have come or gone.
-                if !failures.is_empty() || has_other_members(&cluster).await {
-                    let known = cluster.0.iter().flat_map(|member| member.client_ur_ls.clone());
-                    let endpoints = Vec::from_iter(endpoints.iter().cloned().chain(known));
-                    cluster = connect_to_all(connector, &endpoints).await.unwrap_or(cluster);
+                // A member that hangs makes the check slow, so it goes on across several frames.
+                let next_frame = tokio::time::Instant::now() + REFRESH_INTERVAL;
+                let check = checking.get_or_insert_with(|| {
+                    check_members(connector, endpoints, cluster.clone(), has_failures).boxed_local()
+                });
+                if let Ok(checked) = tokio::time::timeout_at(next_frame, check).await {
+                    (cluster, checking) = (checked, None);
                 }
+                tokio::time::sleep_until(next_frame).await;
+                answers = ask_all(&cluster, ANSWER_TIMEOUT).await;
             }
-        };
-        Ok(connection.run(show)?)
+        })?)
     }
-}
-
-async fn has_other_members((known, connections): &(Vec<Member>, Connections)) -> bool {
-    let Some(connection) = connections.iter().flatten().next() else { return false };
-    members::listed_by(connection).await.is_ok_and(|listed| listed != *known)
 }

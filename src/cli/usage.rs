@@ -15,7 +15,7 @@ use quorate_proto::quoratepb::{KeyUsage, PrefixUsage, UsageRequest, UsageRespons
 use serde::Serialize;
 
 use super::connection::ConnectionFlags;
-use super::members::{connect_to_any, own_call_failure};
+use super::members::{STALE_WARNING, call_any};
 use super::output::{self, Format, TableRow, about, size};
 use super::{CommandResult, progress, stored};
 use crate::net::client::GrpcChannel;
@@ -143,13 +143,18 @@ impl UsageFlags {
                 "The argument is taken as a prefix of keys. To read the file of that name, put --file before it"
             );
         }
-        let UsageResponse { prefixes, others, .. } = match &self.file {
+        let UsageResponse { prefixes, others, may_be_stale, .. } = match &self.file {
             Some(file) => of_file(file, request).map_err(|error| about(file, error))?,
             None => self.connection.run(async |connector, endpoints| {
-                let connection = connect_to_any(connector, endpoints).await?;
-                of_member(connection, request).await.map_err(|status| own_call_failure(&status))
+                call_any(connector, endpoints, async |member| {
+                    of_member(member, request.clone()).await
+                })
+                .await
             })?,
         };
+        if may_be_stale {
+            eprintln!("{STALE_WARNING}");
+        }
         let groups = prefixes.into_iter().map(|usage| ShownGroup::of(escape(&usage.prefix), usage));
         let groups = Vec::from_iter(
             groups.chain(others.map(|usage| ShownGroup::of("(others)".into(), usage))),

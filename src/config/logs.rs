@@ -57,7 +57,13 @@ impl SettingValue for Rotation {
 
 impl Config {
     pub(super) fn check_audit_log(&mut self) -> Result<(), String> {
-        let s = &self.settings;
+        let s = &mut self.settings;
+        // As in log-outputs.
+        if let Some(path) =
+            s.audit_log_path.as_mut().filter(|path| *path == "stdout" || *path == "stderr")
+        {
+            *path = std::path::Path::new("/dev").join(&path);
+        }
         let unknown = |key| format!("audit-log-rotation-config-json: {key:?} has no effect");
         self.warnings.extend(s.audit_log_rotation_config_json.unknown.keys().map(unknown));
         match &s.audit_log_path {

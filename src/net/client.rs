@@ -71,6 +71,10 @@ impl GrpcConnector {
         Ok(InterceptedService::new(channel, TokenInterceptor(last.clone())))
     }
 
+    pub fn has_login(&self) -> bool {
+        self.settings.login.is_some()
+    }
+
     /// See [`Dialer::diagnose`].
     pub async fn diagnose(&self, endpoint: &str) -> Option<String> {
         self.dialer.diagnose(&self.settings.url(endpoint).ok()?).await

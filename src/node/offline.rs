@@ -46,8 +46,12 @@ impl RestoreDir {
         let root = settings.data_dir();
         for (flag, dir) in [("data-dir", Some(&root)), ("wal-dir", settings.wal_dir.as_ref())] {
             if let Some(dir) = dir.filter(|dir| !is_empty(dir)) {
+                let hint = match dir.join(UNFINISHED_RESTORE).exists() {
+                    true => "; it holds a restore that was cut short, so empty it",
+                    false => "",
+                };
                 return Err(Fault::new(format_args!(
-                    "{flag} {dir:?} not empty or could not be read"
+                    "{flag} {dir:?} not empty or could not be read{hint}"
                 )));
             }
         }

@@ -32,6 +32,9 @@ pub fn check(settings: &Settings) -> Result<BTreeMap<PathBuf, i64>, Box<dyn Erro
             return Err(format!("log-outputs: {} is in no directory", path.display()).into());
         }
     }
+    if let Some(path) = settings.audit_log_path.as_ref().filter(|path| path.is_dir()) {
+        return Err(format!("audit-log-path: {} is a directory", path.display()).into());
+    }
     if DataDir::inspect(settings)?.identity.is_none() {
         bootstrap::check_first_start(settings)?;
     }

@@ -47,8 +47,16 @@ pub fn start(
     threads: &Threads,
     halt: &Halt,
 ) -> Result<Actors, Fault> {
-    let Storage { identity, files, spool_dir, store: store_core, recovered, log, recovered_log } =
-        storage;
+    let Storage {
+        identity,
+        files,
+        spool_dir,
+        store: store_core,
+        recovered,
+        log,
+        recovered_log,
+        is_damaged,
+    } = storage;
     let (id, clock) = (identity.member_id, Clock::start());
     let (reader, cluster) = (store_core.reader().clone(), Arc::new(recovered.cluster));
     let applied = recovered.status.applied;
@@ -122,6 +130,7 @@ pub fn start(
         sweep_rows: settings.compaction_batch_limit.0,
         sweep_pause: settings.compaction_sleep_interval,
         scrub_interval: settings.scrub_interval,
+        is_known_damaged: is_damaged,
     };
     let actor =
         MvccStore::new(store_core, outputs, pace, settings.warning_apply_duration, metrics, halt);
@@ -189,6 +198,7 @@ pub fn start(
             snapshots,
             dir: spool_dir.clone(),
             halt: halt.clone(),
+            is_known_damaged: is_damaged,
         }),
         clock,
         seed: rand::random(),

@@ -137,6 +137,7 @@ struct LineFile {
 impl LineFile {
     /// An error comes with the number of lines that are not in the file whole.
     fn write(&mut self, mut lines: &[u8]) -> Result<(), (io::Error, u64)> {
+        self.file.follow_its_path().map_err(|error| (error, count_lines(lines)))?;
         if self.is_torn {
             self.file.write_all(b"\n").map_err(|error| (error, count_lines(lines)))?;
             self.is_torn = false;

@@ -4,7 +4,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, SyncSender};
 
@@ -50,6 +50,18 @@ impl RotatingFile {
                 .iter()
                 .any(|start| backups.path.to_string_lossy().starts_with(start));
         Ok(Self { backups, bytes: found.len(), is_rotated, file, tidier })
+    }
+
+    /// Begins a new file if someone else has moved or removed this one.
+    pub fn follow_its_path(&mut self) -> io::Result<()> {
+        let (path, own) = (&self.backups.path, self.file.metadata()?);
+        let is_own = |found: fs::Metadata| (found.dev(), found.ino()) == (own.dev(), own.ino());
+        if self.is_rotated && !fs::metadata(path).is_ok_and(is_own) {
+            DirBuilder::new().recursive(true).create(self.backups.dir())?;
+            self.file = append_to(path)?;
+        }
+        self.bytes = self.file.metadata()?.len();
+        Ok(())
     }
 
     fn rotate(&mut self) -> io::Result<()> {

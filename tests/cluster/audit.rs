@@ -116,6 +116,20 @@ async fn the_audit_log_rotates_between_lines() {
 }
 
 #[tokio::test]
+async fn an_audit_log_that_is_moved_away_is_begun_again() {
+    let mut cluster = Cluster::start(1, "audit-log-path: audit.log").await;
+    fs::rename(cluster[0].path("audit.log"), cluster[0].path("moved")).unwrap();
+    cluster[0]
+        .client()
+        .await
+        .lease_grant(60, Some(etcd_client::LeaseGrantOptions::new().with_id(255)))
+        .await
+        .unwrap();
+    let audit = stop_and_read(&mut cluster.members[0]).await;
+    assert_eq!(audit[0]["details"]["lease"], "00000000000000ff");
+}
+
+#[tokio::test]
 async fn a_stalled_or_full_audit_log_holds_up_nothing_and_its_losses_are_counted() {
     for path in ["pipe", "/dev/full"] {
         let mut cluster = Cluster::prepare(1, &format!("audit-log-path: {path}"));

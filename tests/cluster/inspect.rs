@@ -134,5 +134,6 @@ async fn a_watcher_that_does_not_read_shows_in_top_and_in_the_check() {
     assert!(rows[0]["lag"].as_u64().unwrap() > 1000);
     let check =
         format!("check cluster --command-timeout 60s --strict --endpoints {}", cluster[0].url());
+    assert!(cluster[0].metric("quorate_store_replaced_values").await > 1000.0);
     assert!(cluster[0].tool(&check).unwrap_err().contains("m0 has a watcher that is"));
 }

@@ -135,3 +135,27 @@ async fn a_file_that_is_removed_under_a_running_member_is_missed_at_the_next_com
     until_repaired(&cluster[2]).await;
     assert!(cluster[2].log().contains("removed or replaced"));
 }
+
+#[tokio::test]
+async fn members_that_are_all_damaged_keep_their_files_and_serve_the_rest() {
+    let mut cluster = with_keys(3, "").await;
+    cluster.start_all().await;
+    // It goes into another block than the values that are damaged.
+    cluster[0].client().await.put("padding", vec![0; 20_000], None).await.unwrap();
+    cluster[0].client().await.put("sound", vec![0; 20_000], None).await.unwrap();
+    cluster.converged().await;
+    for member in &mut cluster.members {
+        member.terminate().await;
+        flip_values(member);
+    }
+    cluster.start_all().await;
+    assert!(cluster[0].client().await.get("k7", None).await.is_err());
+    for member in &cluster.members {
+        member.until_logged("going on with the damaged database").await;
+    }
+    for member in &cluster.members {
+        member.healthy().await;
+        assert_eq!(keys(&mut member.client().await, "sound").await, ["sound"]);
+        assert!(!member.log().contains(SET_ASIDE));
+    }
+}

@@ -1,19 +1,13 @@
 //! Logs what becomes of the members, the alarms, the users and the roles, in etcd's phrases.
 
 use quorate_model::text::{KeyDisplay, shorten};
-use quorate_model::{Author, ClientAddress, MemberId};
+use quorate_model::{Author, MemberId};
 use quorate_proto::etcdserverpb::Member;
 use quorate_proto::quorate::Cluster;
 use quorate_proto::quorate::auth_change::Kind;
 
-/// The fields `user` and `client`, where the change has them.
-fn by(author: &Author) -> (Option<String>, Option<String>) {
-    let user = (!author.user.is_empty()).then(|| shorten(&author.user));
-    (user, (author.client != ClientAddress::None).then(|| author.client.to_string()))
-}
-
 fn log(member: &Member, author: &Author, message: &str) {
-    let (user, client) = by(author);
+    let (user, client) = author.for_log();
     tracing::info!(
         "member-id" = %MemberId(member.id),
         name = member.name,
@@ -50,7 +44,7 @@ pub fn log_changes(before: &Cluster, after: &Cluster, author: &Author) {
         [(after, before, "alarm raised"), (before, after, "alarm disarmed")]
     {
         for alarm in has.alarms.iter().filter(|alarm| !lacks.alarms.contains(alarm)) {
-            let (user, client) = by(author);
+            let (user, client) = author.for_log();
             let (alarm, from) = (alarm.alarm().as_str_name(), MemberId(alarm.member_id));
             tracing::warn!(alarm, %from, user, client, "{message}");
         }
@@ -80,7 +74,7 @@ pub fn log_auth_change(change: &Kind, author: &Author, keys: KeyDisplay) {
         Kind::RoleRevokePermission(of) => Some((&of.key, &of.range_end)),
         _ => granted.map(|permission| (&permission.key, &permission.range_end)),
     };
-    let (user, client) = by(author);
+    let (user, client) = author.for_log();
     tracing::info!(
         "user-name" = user_name.map(shorten),
         "role-name" = role_name.map(shorten),

@@ -65,6 +65,14 @@ pub struct Author {
     pub client: ClientAddress,
 }
 
+impl Author {
+    /// The fields `user` and `client`, where it has them.
+    pub fn for_log(&self) -> (Option<String>, Option<String>) {
+        let user = (!self.user.is_empty()).then(|| crate::text::shorten(&self.user));
+        (user, (self.client != ClientAddress::None).then(|| self.client.to_string()))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

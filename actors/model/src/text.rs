@@ -8,7 +8,7 @@ use crate::KeyRange;
 pub const SHOWN_BYTES_MAX: usize = 256;
 const REDACTED: &str = "[redacted]";
 
-/// A byte that is not text, or that would move the cursor or the order of the text, becomes `\xNN`.
+/// A byte that is not text, or that would be invisible or move the cursor or the order of the text, becomes `\xNN`.
 pub fn escape(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     let as_hex = |bytes: &[u8], text: &mut String| {
@@ -21,11 +21,10 @@ pub fn escape(bytes: &[u8]) -> String {
                 '\0'..='\x1f'
                 | '\x7f'..='\u{9f}'
                 | '\u{61c}'
-                | '\u{200e}'..='\u{200f}'
+                | '\u{200b}'..='\u{200f}'
                 | '\u{2028}'..='\u{202e}'
-                | '\u{2066}'..='\u{2069}' => {
-                    as_hex(c.encode_utf8(&mut [0; 4]).as_bytes(), &mut text)
-                }
+                | '\u{2060}'..='\u{2069}'
+                | '\u{feff}' => as_hex(c.encode_utf8(&mut [0; 4]).as_bytes(), &mut text),
                 _ => text.push(c),
             }
         }
@@ -36,9 +35,29 @@ pub fn escape(bytes: &[u8]) -> String {
 
 /// As [`escape`], and `...` stands for what is past [`SHOWN_BYTES_MAX`].
 pub fn shorten(bytes: impl AsRef<[u8]>) -> String {
-    match bytes.as_ref().split_at_checked(SHOWN_BYTES_MAX) {
-        Some((start, [_, ..])) => escape(start) + "...",
-        _ => escape(bytes.as_ref()),
+    let bytes = bytes.as_ref();
+    if bytes.len() <= SHOWN_BYTES_MAX {
+        return escape(bytes);
+    }
+    let begins_a_character = |end: &usize| bytes[*end] & 0xc0 != 0x80;
+    let end = (SHOWN_BYTES_MAX - 3..=SHOWN_BYTES_MAX).rfind(begins_a_character);
+    escape(&bytes[..end.unwrap_or(SHOWN_BYTES_MAX)]) + "..."
+}
+
+/// The bytes that [`escape`] made this of. `None` if a backslash begins nothing that it writes.
+pub fn unescape(mut text: &[u8]) -> Option<Vec<u8>> {
+    let digit = |byte: &u8| char::from(*byte).to_digit(16);
+    let mut bytes = Vec::new();
+    loop {
+        let (byte, rest) = match text {
+            [] => return Some(bytes),
+            [b'\\', b'\\', rest @ ..] => (b'\\', rest),
+            [b'\\', b'x', high, low, rest @ ..] => ((digit(high)? * 16 + digit(low)?) as u8, rest),
+            [b'\\', ..] => return None,
+            [byte, rest @ ..] => (*byte, rest),
+        };
+        bytes.push(byte);
+        text = rest;
     }
 }
 
@@ -85,6 +104,9 @@ mod tests {
     fn any_bytes_become_one_line_of_text_of_a_bounded_length() {
         let hostile = ["é\\x41\n\x1b[2J\u{202e}".as_bytes(), &[0xff]].concat();
         assert_eq!(escape(&hostile), r"é\\x41\x0a\x1b[2J\xe2\x80\xae\xff");
+        assert_eq!(unescape(escape(&hostile).as_bytes()), Some(hostile));
+        assert_eq!(unescape(br"\x4"), None);
+        assert_eq!(shorten("k".to_owned() + &"é".repeat(200)), format!("k{}...", "é".repeat(127)));
         assert_eq!(shorten([b'k'; 256]), "k".repeat(256));
         assert_eq!(shorten([b'k'; 257]), "k".repeat(256) + "...");
         assert_eq!(KeyDisplay::Redacted.of(b"k"), "[redacted]");

@@ -21,7 +21,7 @@ use quorate_messages::lease::{LeaseChange, LeaseChanges};
 use quorate_messages::snapshot::StagedSnapshot;
 use quorate_messages::watch::Advanced;
 use quorate_messages::{Outcome, Reply, Waiter};
-use quorate_model::{Error, LogIndex, Revision, Term};
+use quorate_model::{Author, Error, LogIndex, Revision, Term};
 use quorate_proto::quorate::{Cluster, Progress};
 use quorate_runtime::{Fault, Span, Stopwatch};
 
@@ -84,6 +84,8 @@ pub struct AppliedEntry {
     pub succeeded: bool,
     pub took: Duration,
     pub counts: WriteCounts,
+    pub revision: Revision,
+    pub author: Author,
     /// It has ended, and is kept for the warning that a slow entry gets.
     pub span: Span,
 }
@@ -334,7 +336,16 @@ impl Core {
             result.as_ref().err().filter(|_| !is_settled).into_iter().for_each(|e| span.fail(e));
             span.stop_clock();
             let (succeeded, took) = (result.is_ok(), stopwatch.lap());
-            effects.applied.push(AppliedEntry { name, succeeded, took, counts, span });
+            let revision = store.revision();
+            effects.applied.push(AppliedEntry {
+                name,
+                succeeded,
+                took,
+                counts,
+                revision,
+                author,
+                span,
+            });
             effects.answers.extend(waiter.map(|waiter| (waiter, result)));
         }
         if steps.len() > 0 {

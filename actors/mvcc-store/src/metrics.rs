@@ -14,6 +14,7 @@ pub struct StoreMetrics {
     revision: IntGauge,
     compacted: IntGauge,
     keys: IntGauge,
+    replaced_values: IntGauge,
     file_bytes: IntGauge,
     used_bytes: IntGauge,
 
@@ -47,6 +48,10 @@ impl StoreMetrics {
             compacted: m
                 .gauge("etcd_debugging_mvcc_compact_revision", "The last compaction's revision."),
             keys: m.gauge("etcd_debugging_mvcc_keys_total", "Keys that have a value."),
+            replaced_values: m.gauge(
+                "quorate_store_replaced_values",
+                "Values that have been overwritten or deleted since the last compaction.",
+            ),
             file_bytes: m
                 .gauge("etcd_mvcc_db_total_size_in_bytes", "The size of the database file."),
             used_bytes: m.gauge(
@@ -115,6 +120,7 @@ impl StoreMetrics {
         self.revision.set(progress.revision);
         self.compacted.set(progress.compacted);
         self.keys.set(progress.live_keys as i64);
+        self.replaced_values.set(progress.replaced_values as i64);
         self.file_bytes.set(size.file_bytes as i64);
         self.used_bytes.set(size.used_bytes as i64);
         effects.applied.iter().for_each(|entry| self.count_entry(entry));
@@ -123,7 +129,7 @@ impl StoreMetrics {
 
     fn count_entry(
         &mut self,
-        &AppliedEntry { name, succeeded, took, counts, ref span }: &AppliedEntry,
+        &AppliedEntry { name, succeeded, took, counts, revision, ref author, ref span }: &AppliedEntry,
     ) {
         let by_kind = self.apply_seconds_by_kind.entry((name, succeeded)).or_insert_with(|| {
             self.apply_seconds.with_label_values(&["v3", name, &succeeded.to_string()])
@@ -139,7 +145,8 @@ impl StoreMetrics {
             let changes = counts.puts + counts.deletes;
             self.slow_applies.inc();
             let _entered = span.enter();
-            tracing::warn!(?took, op = name, changes, "apply request took too long");
+            let (user, client) = author.for_log();
+            tracing::warn!(?took, op = name, changes, %revision, user, client, "apply request took too long");
         }
     }
 

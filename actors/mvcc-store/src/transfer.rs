@@ -53,11 +53,16 @@ pub struct SpooledSnapshots {
     pub snapshots: StoreSnapshots,
     pub dir: PathBuf,
     pub halt: Halt,
+    pub is_known_damaged: bool,
 }
 
 impl Snapshots for SpooledSnapshots {
     fn export(&self) -> Result<Box<dyn SnapshotExport>, Fault> {
-        let export = DatabaseExport::begin(&self.snapshots.reader)?;
+        if self.is_known_damaged {
+            return Err(Fault::new("this member has no sound database to give"));
+        }
+        let export = DatabaseExport::begin(&self.snapshots.reader);
+        let export = export.inspect_err(|fault| self.halt.raise(fault.clone()))?;
         let (index, (mut writer, chunks)) = (export.index(), spool(self.dir.clone()));
         writer.copy_of(&export.view);
         let source = Some((export, writer, self.halt.clone()));

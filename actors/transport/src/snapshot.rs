@@ -61,7 +61,7 @@ pub async fn give(shared: &MeshShared, url: &str, to: MemberId, term: Term) {
     let transfer = async {
         let purpose = Some(Purpose::GiveSnapshot(term.0));
         let mut connection = shared.env.dial(to, url, purpose).await?;
-        let bytes = write_parts(&mut connection, export(shared)?).await?;
+        let bytes = write_parts(&mut connection, shared.env.snapshots.export()?).await?;
         let stored = timeout(STALL_TIMEOUT, connection.read(FRAME_BYTES_MAX)).await;
         handshake::check_accepted(stored.map_err(WireError::from)??)?;
         Ok(bytes)
@@ -128,7 +128,7 @@ pub async fn serve_fetch(
     wanted: LogIndex,
 ) -> Result<(), WireError> {
     let is_listed = shared.env.cluster.borrow().member(to.0).is_some();
-    let offer = match (shared.snapshot_fetch_permits.try_acquire(), export(shared)) {
+    let offer = match (shared.snapshot_fetch_permits.try_acquire(), shared.env.snapshots.export()) {
         _ if !is_listed => Err(format!("{to} is not a member of this cluster")),
         (Err(_), _) => Err("too many snapshots are being fetched".to_owned()),
         (_, Err(fault)) => Err(fault.to_string()),
@@ -143,11 +143,6 @@ pub async fn serve_fetch(
     shared.outputs.raft_node.do_send(PeerEvent::SnapshotFetched { by: to, index: export.index() });
     send_and_report(shared, to, write_parts(&mut connection, export)).await;
     Ok(())
-}
-
-/// Failing to read its own database is not something that a member carries on from.
-fn export(shared: &MeshShared) -> Result<Box<dyn SnapshotExport>, Fault> {
-    shared.env.snapshots.export().inspect_err(|fault| shared.halt.raise(fault.clone()))
 }
 
 async fn send_and_report(

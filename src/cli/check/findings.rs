@@ -245,17 +245,18 @@ fn disk_space(name: &str, answers: &MemberAnswers) -> Note {
 }
 
 fn compaction(name: &str, answers: &MemberAnswers, now_s: i64) -> Note {
-    let read = |name: &str| gauge(answers, name).unwrap_or(0.0).max(0.0);
+    let Some(old) = gauge(answers, "quorate_store_replaced_values") else {
+        return fine(format!("{name} does not say"));
+    };
+    let read = |name: &str| gauge(answers, name).unwrap_or(0.0);
     let compacted = read("etcd_debugging_mvcc_compact_revision");
-    let kept = read("etcd_debugging_mvcc_current_revision") - compacted;
     // A member forgets the time of the last compaction when it restarts.
     let last =
         read("etcd_debugging_mvcc_db_compaction_last").max(read("process_start_time_seconds"));
     let is_recent = compacted > 0.0 && now_s - (last as i64) < COMPACTION_AGE_MAX_S;
     let is_automatic = read("quorate_auto_compaction_enabled") > 0.0;
-    if is_recent || is_automatic || kept - read("etcd_debugging_mvcc_keys_total") < OLD_VERSIONS_MAX
-    {
-        return fine(format!("{name} keeps {kept} revisions"));
+    if is_recent || is_automatic || old < OLD_VERSIONS_MAX {
+        return fine(format!("{name} keeps {old} old versions"));
     }
     let when = if compacted > 0.0 {
         "has not been compacted for 2 hours"
@@ -263,7 +264,7 @@ fn compaction(name: &str, answers: &MemberAnswers, now_s: i64) -> Note {
         "has never been compacted"
     };
     let advice = "Set --auto-compaction-retention, or see why the client that compacts has stopped. `quorate usage` shows what the history takes.";
-    problem(Warn, format!("{name} keeps {kept} revisions, and {when}"), advice)
+    problem(Warn, format!("{name} keeps {old} old versions, and {when}"), advice)
 }
 
 fn watchers(name: &str, answers: &MemberAnswers) -> Note {
@@ -374,9 +375,9 @@ mod tests {
                 (a.metrics, a.status.db_size_in_use) = (page(&String::from_iter(lines)), 50)
             })
         };
-        let long = ("etcd_debugging_mvcc_current_revision", 20_000);
+        let long = ("quorate_store_replaced_values", 10_000);
         assert_eq!(problems_after(|_| {}), []);
-        assert_eq!(with(&[long, ("etcd_debugging_mvcc_keys_total", 15_000)]), []);
+        assert_eq!(with(&[("quorate_store_replaced_values", 9_999)]), []);
         assert_eq!(with(&[long, ("etcd_debugging_mvcc_compact_revision", 5)]), []);
         assert_eq!(with(&[long, ("quorate_auto_compaction_enabled", 1)]), []);
         assert_eq!(with(&[("quorate_store_disk_free_bytes", 50)]), []);

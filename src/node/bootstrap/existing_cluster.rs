@@ -154,35 +154,63 @@ pub async fn fetch_database(
             dir.snap.join("db").display()
         )));
     }
-    let index = Log::await_database(Box::new(DiskFiles::new(&dir.wal)))?;
-    data_dir::create(&dir.snap)?;
-    let (files, mut reported) = (Arc::new(LmdbFiles::open(&dir.snap)?), String::new());
+    let mut fetch = DatabaseFetch::begin(dir, own, others, connector)?;
     loop {
+        if let Some(snapshot) = fetch.ask_each().await? {
+            return snapshot.database.install().map(|()| fetch.files);
+        }
+    }
+}
+
+pub struct DatabaseFetch<'a> {
+    /// They have no current database, whatever is in the directory.
+    pub files: Arc<LmdbFiles>,
+    own: &'a Identity,
+    others: &'a [Url],
+    connector: &'a Connector,
+    /// The entry that the copy must reach.
+    index: LogIndex,
+    reported_failure: String,
+}
+
+impl<'a> DatabaseFetch<'a> {
+    pub fn begin(
+        dir: &DataDir,
+        own: &'a Identity,
+        others: &'a [Url],
+        connector: &'a Connector,
+    ) -> Result<Self, Fault> {
+        let index = Log::await_database(Box::new(DiskFiles::new(&dir.wal)))?;
+        data_dir::create(&dir.snap)?;
+        let files = Arc::new(LmdbFiles::without_database(&dir.snap)?);
+        Ok(Self { files, own, others, connector, index, reported_failure: String::new() })
+    }
+
+    /// Pauses before it returns `None`.
+    pub async fn ask_each(&mut self) -> Result<Option<StagedSnapshot>, Fault> {
+        let Self { own, others, connector, index, .. } = *self;
         let mut failure = "no member of this cluster answers".to_owned();
         for (from, url) in sources(own, others, connector).await {
             tracing::info!("remote-snapshot-sender-id" = %from, url, "receiving database snapshot");
-            match fetch_from((from, &url), own, index, files.clone(), connector).await? {
+            match fetch_from((from, &url), own, index, self.files.clone(), connector).await? {
                 Ok(snapshot) => {
                     tracing::info!("remote-snapshot-sender-id" = %from, index = snapshot.index.0, "received and saved database snapshot");
-                    return snapshot.database.install().map(|()| files);
+                    return Ok(Some(snapshot));
                 }
                 Err(cause) => failure = format!("{url}: {cause}"),
             }
         }
-        if reported != failure {
+        if self.reported_failure != failure {
             tracing::warn!(error = failure, "cannot fetch a snapshot yet");
-            reported = failure;
+            self.reported_failure = failure;
         }
         tokio::time::sleep(RETRY_PAUSE).await;
+        Ok(None)
     }
 }
 
 /// The leader comes first, because it can keep its log from where the snapshot ends.
-pub async fn sources(
-    own: &Identity,
-    others: &[Url],
-    connector: &Connector,
-) -> Vec<(MemberId, String)> {
+async fn sources(own: &Identity, others: &[Url], connector: &Connector) -> Vec<(MemberId, String)> {
     let mut answers = ask_members(&Vec::from_iter(others), connector);
     while let Some((_, answer)) = answers.next().await {
         if let Ok(ClusterInfo { cluster_id, leader, cluster: Some(mut cluster) }) = answer

@@ -36,6 +36,9 @@ use quorate_transport::{Connector, Identity};
 use super::data_dir::{DataDir, identity};
 use crate::config::{ClusterState, InitialCluster, Settings, Url};
 
+/// How long a member with a damaged database waits for a copy.
+const REPAIR_ELECTION_TIMEOUTS: u32 = 10;
+
 pub struct Storage {
     pub identity: Identity,
     pub files: Arc<dyn DatabaseFiles>,
@@ -44,6 +47,8 @@ pub struct Storage {
     pub recovered: Recovered,
     pub log: Log,
     pub recovered_log: RecoveredLog,
+    /// The database is known to be damaged, and no other member has given a copy.
+    pub is_damaged: bool,
 }
 
 /// What must hold for a start with an empty directory, as far as the settings alone can tell.
@@ -76,19 +81,20 @@ pub async fn prepare(
     if dir.identity.is_none() {
         check_first_start(settings).map_err(Fault::new)?;
     }
-    let mut has_database = dir.has_database;
+    let (mut replaced, mut is_damaged) = (None, false);
     if let Some(cause) = dir.noted_damage() {
         let others = match dir.identity.is_none() || settings.force_new_cluster {
             true => Vec::new(),
             false => others(dir, settings).await?,
         };
         let own = dir.identity.unwrap_or_default();
-        repair::set_aside(&cause, dir, &own, &others, connector).await?;
-        dir.forget_damage()?;
-        has_database = false;
+        let timeout = REPAIR_ELECTION_TIMEOUTS * settings.election_timeout.0;
+        replaced = repair::replace(&cause, dir, (&own, &others), connector, timeout).await?;
+        is_damaged = replaced.is_none();
     }
     let (identity, files) = match (dir.identity, settings.initial_cluster_state) {
-        (Some(identity), _) if has_database => {
+        (Some(identity), _) if let Some(files) = replaced => (identity, files),
+        (Some(identity), _) if dir.has_database => {
             if settings.discovery_srv.is_some() || settings.discovery_token.is_some() {
                 tracing::info!("discovery is skipped, since this member has its cluster already");
             }
@@ -122,7 +128,7 @@ pub async fn prepare(
         }
     };
     identity::upgrade(&identity, &dir.wal)?;
-    open(dir, settings, identity, files)
+    Ok(Storage { is_damaged, ..open(dir, settings, identity, files)? })
 }
 
 /// Where a member that has run before can fetch a database. The initial cluster may be long out of date,
@@ -197,5 +203,6 @@ fn open(
         recovered,
         log,
         recovered_log,
+        is_damaged: false,
     })
 }

@@ -81,6 +81,7 @@ func TestAnUpgradeWithoutRoomChangesNothing(t *testing.T) {
 	}
 	before := contents()
 	d.set(full, 1)
+	require.NoError(t, m.Start())
 	clustertest.ExpectFailure(t, m, "no room to upgrade the database", "Nothing has been changed")
 	require.True(t, maps.EqualFunc(before, contents(), slices.Equal))
 	d.heal()

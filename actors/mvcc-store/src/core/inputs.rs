@@ -23,6 +23,8 @@ pub struct StorePace {
     pub sweep_pause: Duration,
     /// From the end of one scrub to the start of the next. With zero there are none.
     pub scrub_interval: Duration,
+    /// A scrub would only stop the member again, so the first waits for a whole interval.
+    pub is_known_damaged: bool,
 }
 
 pub enum Input {
@@ -65,7 +67,9 @@ impl Core {
                 self.timers.pace = pace;
                 timers.push((Timer::Flush, FLUSH_INTERVAL));
                 if !pace.scrub_interval.is_zero() {
-                    timers.push((Timer::Scrub, pace.scrub_interval.min(scrub::FIRST_DELAY)));
+                    let first =
+                        if pace.is_known_damaged { Duration::MAX } else { scrub::FIRST_DELAY };
+                    timers.push((Timer::Scrub, pace.scrub_interval.min(first)));
                 }
             }
             Input::Apply(batch) => self.enqueue(batch),

@@ -34,12 +34,8 @@ fn set(current: &CurrentDatabase, database: Arc<dyn Database>) {
 }
 
 impl LmdbFiles {
-    /// Opens the database in `dir`, if there is one, and removes those that were never installed. One of
-    /// format 1 is left to `upgrade`, which is to install its successor.
-    pub(crate) fn open_with(
-        dir: &Path,
-        upgrade: impl FnOnce(&Path, &Self) -> Result<(), Fault>,
-    ) -> Result<Self, Fault> {
+    /// Removes the databases in `dir` that were never installed, and leaves the current one unopened.
+    pub fn without_database(dir: &Path) -> Result<Self, Fault> {
         for entry in fs::read_dir(dir).map_err(|error| fault(dir, error))? {
             let entry = entry.map_err(|error| fault(dir, error))?;
             if entry.file_name().to_string_lossy().starts_with(STAGED_PREFIX) {
@@ -49,10 +45,21 @@ impl LmdbFiles {
         // A crash may have come between a rename and its sync.
         File::open(dir).and_then(|dir| dir.sync_all()).map_err(|error| fault(dir, error))?;
         let path = dir.join(CURRENT);
-        let files = Self { dir: dir.to_owned(), current: Arc::default(), staged_count: 0.into() };
         if !path.try_exists().map_err(|error| fault(&path, error))? {
             lmdb::allocate_lock_file(&path)
                 .map_err(|error| fault(&lmdb::lock_path(&path), error))?;
+        }
+        Ok(Self { dir: dir.to_owned(), current: Arc::default(), staged_count: 0.into() })
+    }
+
+    /// Opens the database in `dir`, if there is one. One of format 1 is left to `upgrade`, which is to
+    /// install its successor.
+    pub(crate) fn open_with(
+        dir: &Path,
+        upgrade: impl FnOnce(&Path, &Self) -> Result<(), Fault>,
+    ) -> Result<Self, Fault> {
+        let (files, path) = (Self::without_database(dir)?, dir.join(CURRENT));
+        if !path.try_exists().map_err(|error| fault(&path, error))? {
             return Ok(files);
         }
         let opened = LmdbFile::open(&path, FileUse::Member).and_then(|file| match file {

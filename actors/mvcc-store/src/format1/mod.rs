@@ -27,10 +27,14 @@ pub fn upgrade(path: &Path, files: &dyn DatabaseFiles) -> Result<(), Fault> {
     tracing::info!(path = %path.display(), file_bytes, "upgrading the database to format 2");
     match convert(path, files) {
         Err(WriteError::Full) => Err(Fault::new(format_args!(
-            "the disk has no room to upgrade the database to format 2, which needs up to {} MiB for a \
-             while. Nothing has been changed: make room and start again, or run the earlier release",
+            "the disk has no room to upgrade the database to format 2, which for a while needs about {} \
+             MiB more, or several times that if keys of kilobytes make up most of the data. Nothing \
+             has been changed: make room and start again, or run the earlier release",
             file_bytes.div_ceil(1 << 20)
         ))),
+        Err(WriteError::Failed(fault)) if fault.is_damage() => {
+            Err(fault.during("cannot upgrade the file, which the earlier release may still open"))
+        }
         result => Ok(result?),
     }
 }
@@ -62,6 +66,10 @@ fn convert(path: &Path, files: &dyn DatabaseFiles) -> Result<(), WriteError> {
     let (store, staged) = conversion.finish()?;
     let used_bytes = store.view.database.size().used_bytes;
     staged.install()?;
-    tracing::info!(used_bytes, "upgraded the database to format 2");
+    tracing::info!(
+        used_bytes,
+        detail = "earlier releases cannot open it",
+        "upgraded the database to format 2"
+    );
     Ok(())
 }

@@ -87,7 +87,7 @@ impl Conversion {
         if [found.live_keys, self.live_keys] != [progress.live_keys; 2] {
             return Err(damaged_row(Table::Index, "is missing").into());
         }
-        *found = progress;
+        *found = Progress { replaced_values: found.replaced_values, ..progress };
         self.builder.finish()
     }
 }

@@ -68,7 +68,13 @@ impl UsageCount {
         })?;
         let (prefixes, others) = if walk.is_done() { tally.finish() } else { Default::default() };
         let (bytes_read, bytes_max) = (tally.bytes_read, store.view.database.size().used_bytes);
-        Ok(UsageResponse { bytes_read, bytes_max: bytes_max.max(bytes_read), prefixes, others })
+        Ok(UsageResponse {
+            bytes_read,
+            bytes_max: bytes_max.max(bytes_read),
+            prefixes,
+            others,
+            may_be_stale: false,
+        })
     }
 }
 

@@ -166,7 +166,8 @@ fn a_snapshot_that_a_peer_is_slow_to_take_stops_growing_the_file_and_arrives_who
     let snapshots =
         StoreSnapshots { reader: fixture.core.reader().clone(), files: fixture.files.clone() };
     let (dir, halt) = (dirs[0].path().to_owned(), Default::default());
-    let mut export = SpooledSnapshots { snapshots, dir, halt }.export().unwrap();
+    let mut export =
+        SpooledSnapshots { snapshots, dir, halt, is_known_damaged: false }.export().unwrap();
     let mut parts = vec![export.next_part().unwrap()];
 
     let stops_growing = (1..100).any(|round| {

@@ -121,6 +121,7 @@ impl EntryWriter<'_> {
         view.active.set_all(Table::LeaseKeys, detachments);
         view.progress.revision = self.revision.0;
         view.progress.live_keys = view.progress.live_keys.saturating_sub(count as u64);
+        view.progress.replaced_values += count as u64;
         self.changed = tombstones.next.sub;
         self.counts.deletes += count as u64;
         Ok(())

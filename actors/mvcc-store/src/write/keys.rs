@@ -70,6 +70,7 @@ impl ReadView {
         }
 
         view.progress.revision = position.revision.0;
+        view.progress.replaced_values += u64::from(before.latest().holds_a_value());
         let live_keys = view.progress.live_keys + u64::from(!position.tombstone);
         view.progress.live_keys = live_keys.saturating_sub(before.latest().holds_a_value().into());
     }
