@@ -12,6 +12,7 @@ use quorate_proto::quoratepb as pb;
 use quorate_proto::quoratepb::inspect_server::Inspect;
 use quorate_runtime::{Fault, Inbox, Stopwatch};
 use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response};
 
@@ -47,18 +48,23 @@ impl PacedWalks {
         Ok(is_current)
     }
 
-    /// The state goes to the pool's thread and comes back.
+    /// The state goes to the pool's thread and comes back. A step is a task of its own, since a stream
+    /// whose client has stopped reading is not polled, and would keep the turn.
     async fn step<S: Send + 'static, T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         (envelope, keys): (&Envelope, &KeyRange),
         mut state: S,
         step: fn(&mut S, &ReadView) -> Result<T, Fault>,
     ) -> Result<(T, S), Error> {
-        let (_turn, began) = (self.turn.lock().await, Stopwatch::start());
-        let stepped =
-            self.pool.read_blocking(envelope, move |store| Ok((step(&mut state, store)?, state)));
-        let stepped = stepped.await?;
-        tokio::time::sleep(began.elapsed()).await;
+        let (walks, for_task) = (self.clone(), envelope.clone());
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let (_turn, began) = (walks.turn.lock().await, Stopwatch::start());
+            let read = move |store: &ReadView| Ok((step(&mut state, store)?, state));
+            let stepped = walks.pool.read_blocking(&for_task, read).await;
+            tokio::time::sleep(began.elapsed()).await;
+            stepped
+        }));
+        let stepped = task.await.unwrap_or(Err(Error::Stopped))?;
         self.permissions.check(envelope, |access, caller| access.go_on_reading(caller, keys))?;
         Ok(stepped)
     }

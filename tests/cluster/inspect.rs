@@ -137,3 +137,21 @@ async fn a_watcher_that_does_not_read_shows_in_top_and_in_the_check() {
     assert!(cluster[0].metric("quorate_store_replaced_values").await > 1000.0);
     assert!(cluster[0].tool(&check).unwrap_err().contains("m0 has a watcher that is"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_stops_reading_a_history_holds_up_no_other() {
+    use quorate_proto::quoratepb::{HistoryRequest, inspect_client::InspectClient};
+    let cluster = Cluster::start(1, "").await;
+    let (mut client, key) = (cluster[0].client().await, vec![b'k'; 20_000]);
+    for _ in 0..600 {
+        client.put(key.clone(), "", None).await.unwrap();
+    }
+    let channel = tonic::transport::Channel::from_shared(cluster[0].url()).unwrap().connect_lazy();
+    let request = HistoryRequest { key: key.into(), ..Default::default() };
+    let _unread = InspectClient::new(channel).history(request).await.unwrap();
+    // Each of these takes as many turns as the history needs to fill its window.
+    for _ in 0..2 {
+        let usage = ask(&cluster[0], "usage").await.unwrap();
+        assert_eq!(usage[0]["most_rewritten_keys"][0]["writes"], 600);
+    }
+}

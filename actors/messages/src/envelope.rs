@@ -31,7 +31,7 @@ impl Envelope {
     }
 
     pub fn to_wire(&self, now: Time) -> wire::Envelope {
-        let mut client = Vec::new();
+        let mut client = Vec::with_capacity(self.client.encoded_len());
         self.client.encode_to(&mut client);
         let mut sent = wire::Envelope {
             client: client.into(),
@@ -76,6 +76,10 @@ impl Envelope {
 
 /// The trace in an encoded `EntryHeader`, found without decoding the rest of it.
 pub fn entry_trace(header: &[u8]) -> TraceContext {
+    // Most headers lack the two bytes that begin a trace's field: its tag and its length.
+    if !header.windows(2).any(|pair| pair == [4 << 3 | 2, 16 + 8]) {
+        return TraceContext::NONE;
+    }
     let envelope = TracedHeader::decode(header).ok().and_then(|header| header.envelope);
     envelope.map_or(TraceContext::NONE, |envelope| {
         TraceContext::from_wire(&envelope.trace).with_state(&envelope.trace_state)

@@ -19,6 +19,15 @@ impl ClientAddress {
         if let Self::Tcp(ip, _) = self { Self::Tcp(ip, 0) } else { self }
     }
 
+    pub fn encoded_len(self) -> usize {
+        match self {
+            Self::None => 0,
+            Self::Unix => 1,
+            Self::Tcp(IpAddr::V4(_), _) => 4 + 2,
+            Self::Tcp(IpAddr::V6(_), _) => 16 + 2,
+        }
+    }
+
     pub fn encode_to(self, out: &mut Vec<u8>) {
         match self {
             Self::None => {}
@@ -89,7 +98,10 @@ mod tests {
         ] {
             let mut bytes = Vec::new();
             address.encode_to(&mut bytes);
-            assert_eq!(ClientAddress::decode(&bytes), address);
+            assert_eq!(
+                (ClientAddress::decode(&bytes), bytes.len()),
+                (address, address.encoded_len())
+            );
             assert_eq!(address.to_string(), text);
         }
     }

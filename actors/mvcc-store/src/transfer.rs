@@ -25,7 +25,7 @@ use crate::{ReadView, Rebuild, SpoolChunk, SpoolWriter, StoreReader, spool};
 
 const PART_BYTES: usize = 1 << 20;
 /// A received snapshot is committed in pieces of this size, which bounds the memory that it takes.
-const IMPORT_COMMIT_BYTES: usize = 12 << 20;
+const IMPORT_COMMIT_BYTES: usize = 16 << 20;
 
 /// Installs a new cluster's database. Every founding member makes the same one, and treats it as
 /// the log's first entry.

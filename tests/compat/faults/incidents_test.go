@@ -136,7 +136,7 @@ func TestTheCauseOfEachOfFiveIncidentsIsFoundWithTheToolsAlone(t *testing.T) {
 
 	t.Run("a denied write", func(t *testing.T) {
 		require.Error(t, put(traced(strings.Repeat("b2", 16)), "/billing/x", 1))
-		askJaeger(t, jaeger, "?service=etcd&tags="+url.QueryEscape(`{"error":"true"}`), func(rows []timelineRow) bool {
+		askJaeger(t, jaeger, "?service=etcd&tags="+url.QueryEscape(`{"error.type":"PERMISSION_DENIED"}`), func(rows []timelineRow) bool {
 			call, _ := named(rows, "etcdserverpb.KV/Put")
 			step, _ := named(rows, "auth.authorize")
 			return call.tags["user.name"] == "app" && call.tags["key"] == "/billing/x" && call.tags["client.address"] != nil &&

@@ -18,7 +18,7 @@ use super::sorted_rows::SortedRows;
 use super::{Table, WriteError, damaged};
 
 /// LMDB keeps a transaction's pages on the heap, so a larger commit is written in several.
-const TXN_BYTES: usize = 16 << 20;
+const TXN_BYTES: usize = 18 << 20;
 /// The number under which the manifest is kept.
 const MANIFEST: u64 = 0;
 

@@ -30,8 +30,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message as _;
+use quorate_messages::Waiter;
 use quorate_messages::consensus::Propose;
-use quorate_messages::{Envelope, Waiter};
 use quorate_model::{Error, LeaseId, LogIndex, Term};
 use quorate_proto::quorate::{self as wire, Command, Declined, EntryHeader, Forward, peer_message};
 use quorate_runtime::{Span, Stage, Time};
@@ -52,6 +52,15 @@ struct OpenProposal {
     /// From leaving for the leader until the entry comes back from it.
     forwarding: Span,
     span: Span,
+}
+
+/// An [`EntryHeader`] without its envelope, which is most of the work of decoding it.
+#[derive(prost::Message)]
+struct EntryOwner {
+    #[prost(fixed64, tag = "1")]
+    incarnation: u64,
+    #[prost(uint64, tag = "2")]
+    sequence: u64,
 }
 
 impl OpenProposal {
@@ -113,10 +122,11 @@ impl Proposals {
         self.next_sequence += 1;
         waiter.envelope.timeline.enter(Stage::Consensus);
         let span = waiter.envelope.trace.span("raft.replicate");
-        let envelope = Envelope { trace: span.context(), ..waiter.envelope.clone() };
-        let header = EntryHeader { incarnation, sequence, envelope: Some(envelope.to_wire(now)) };
+        let envelope =
+            wire::Envelope { trace: span.context().to_wire(), ..waiter.envelope.to_wire(now) };
+        let header = EntryHeader { incarnation, sequence, envelope: Some(envelope) };
         let entry = wire::Proposal { header: header.encode_to_vec().into(), data: command };
-        let give_up = (envelope.deadline, Error::Timeout);
+        let give_up = (waiter.envelope.deadline, Error::Timeout);
         let proposal = OpenProposal {
             entry,
             required_term,
@@ -179,7 +189,7 @@ impl Proposals {
         if self.by_sequence.is_empty() || header.is_empty() {
             return None;
         }
-        let header = EntryHeader::decode(header.clone()).ok()?;
+        let header = EntryOwner::decode(&header[..]).ok()?;
         (header.incarnation == self.incarnation).then_some(header.sequence)
     }
 
