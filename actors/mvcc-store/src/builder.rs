@@ -17,8 +17,9 @@ use crate::links::IndexRow;
 use crate::overlay::{Overlay, PackedRows};
 use crate::records::Position;
 
-const HISTORY_BYTES_MAX: usize = 3 << 20;
-const OVERLAY_BYTES_MAX: usize = 5 << 20;
+const HISTORY_BYTES_MAX: usize = 4 << 20;
+/// With less, the member that takes the file over dirties more of the page cache at each commit.
+const OVERLAY_BYTES_MAX: usize = 8 << 20;
 
 type CommitResult = Result<(), WriteError>;
 
