@@ -2,6 +2,7 @@
 //! spans have it.
 
 use bytes::Bytes;
+use quorate_model::text::cut_name;
 use quorate_model::{KeyRange, MemberId};
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::request_op::Request;
@@ -108,7 +109,7 @@ subjects! {
     };
 
     pb::AuthenticateRequest => |login, notes| {
-        login.name[..login.name.floor_char_boundary(quorate_model::text::SHOWN_BYTES_MAX)].clone_into(&mut notes.user);
+        cut_name(&login.name).clone_into(&mut notes.user);
     };
     pb::AuthUserAddRequest, pb::AuthUserGetRequest, pb::AuthUserDeleteRequest,
     pb::AuthUserChangePasswordRequest => |user, notes| notes.set("target_user", &*user.name);

@@ -3,6 +3,7 @@
 //! With the prefix `app/`, the key `a` is `app/a`, and the range of all keys ends at `app0`.
 
 use bytes::Bytes;
+use quorate_model::prefix_end;
 use quorate_proto::authpb::Permission;
 use quorate_proto::etcdserverpb::{self as pb, request_op::Request, response_op::Response};
 use quorate_proto::{KeyValue, KeyValueFields, v3electionpb as election, v3lockpb as lock};
@@ -30,11 +31,6 @@ pub enum KeyField<'a> {
     Name(&'a mut Bytes),
     Range(&'a mut Bytes, &'a mut Bytes),
     Value(&'a mut KeyValue),
-}
-
-pub fn prefix_end(prefix: &[u8]) -> Bytes {
-    let Some(last) = prefix.iter().rposition(|byte| *byte < 0xff) else { return OPEN_END };
-    [&prefix[..last], &[prefix[last] + 1]].concat().into()
 }
 
 impl Namespace {

@@ -22,9 +22,7 @@ impl Caller {
     /// For people to read: it is empty unless the caller has one, and cut if it is very long.
     pub fn name(&self) -> &str {
         match self {
-            Self::User { name, .. } if name != NAMELESS_USER => {
-                &name[..name.floor_char_boundary(crate::text::SHOWN_BYTES_MAX)]
-            }
+            Self::User { name, .. } if name != NAMELESS_USER => crate::text::cut_name(name),
             _ => "",
         }
     }

@@ -13,6 +13,14 @@ pub enum KeyRange {
     From(Bytes),
 }
 
+/// The `range_end` that covers all the keys that begin with `prefix`.
+pub fn prefix_end(prefix: &[u8]) -> Bytes {
+    match prefix.iter().rposition(|byte| *byte < u8::MAX) {
+        Some(last) => [&prefix[..last], &[prefix[last] + 1]].concat().into(),
+        None => Bytes::from_static(&[0]),
+    }
+}
+
 impl KeyRange {
     pub fn new(key: &Bytes, range_end: &Bytes) -> Self {
         match &range_end[..] {
@@ -39,11 +47,8 @@ impl KeyRange {
 
     /// All the keys that begin with `prefix`.
     pub fn prefix(prefix: Bytes) -> Self {
-        let Some(last) = prefix.iter().rposition(|byte| *byte < u8::MAX) else {
-            return Self::From(if prefix.is_empty() { Bytes::from_static(&[0]) } else { prefix });
-        };
-        let end = [&prefix[..last], &[prefix[last] + 1]].concat().into();
-        Self::Between { start: prefix, end }
+        let end = prefix_end(&prefix);
+        Self::new(&if prefix.is_empty() { Bytes::from_static(&[0]) } else { prefix }, &end)
     }
 
     pub fn contains(&self, key: &[u8]) -> bool {

@@ -26,5 +26,5 @@ pub use derived_ids::{cluster_id, member_id};
 pub use error::Error;
 pub use features::FeatureLevel;
 pub use ids::{ClusterId, LeaseId, LogIndex, MemberId, Revision, Term};
-pub use key_range::KeyRange;
+pub use key_range::{KeyRange, prefix_end};
 pub use key_set::KeySet;

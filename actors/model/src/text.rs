@@ -44,6 +44,11 @@ pub fn shorten(bytes: impl AsRef<[u8]>) -> String {
     escape(&bytes[..end.unwrap_or(SHOWN_BYTES_MAX)]) + "..."
 }
 
+/// At most [`SHOWN_BYTES_MAX`] of a name, in whole characters.
+pub fn cut_name(name: &str) -> &str {
+    &name[..name.floor_char_boundary(SHOWN_BYTES_MAX)]
+}
+
 /// The bytes that [`escape`] made this of. `None` if a backslash begins nothing that it writes.
 pub fn unescape(mut text: &[u8]) -> Option<Vec<u8>> {
     let digit = |byte: &u8| char::from(*byte).to_digit(16);

@@ -1,10 +1,10 @@
 //! The store's metrics, and its warning about slow entries.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use prometheus::{Histogram, HistogramVec, IntCounter, IntGauge};
-use quorate_runtime::{Metrics, Stopwatch};
+use quorate_runtime::{Clock, Metrics, Stopwatch};
 
 use crate::core::AppliedEntry;
 use crate::{Effects, StoreReader};
@@ -182,5 +182,5 @@ fn ended(stopwatch: &mut Option<Stopwatch>, under_way: bool) -> Option<Duration>
 }
 
 fn unix_seconds() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+    Clock::since_unix_epoch().as_secs() as i64
 }

@@ -9,9 +9,9 @@ mod metrics_page;
 mod survey;
 
 use std::process::ExitCode;
-use std::time::SystemTime;
 
 use comfy_table::CellAlignment;
+use quorate_runtime::Clock;
 
 use super::CommandResult;
 use super::connection::ConnectionFlags;
@@ -52,7 +52,7 @@ impl CheckCommand {
 }
 
 fn now_s() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+    Clock::since_unix_epoch().as_secs() as i64
 }
 
 fn report(findings: &[Finding], passed: bool, format: Format) -> String {
