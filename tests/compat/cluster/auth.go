@@ -47,15 +47,22 @@ func (c *Cluster) EnableAuth(ctx context.Context) error {
 	if err := c.AddUser(ctx, Root); err != nil {
 		return err
 	}
-	m := c.Running()[0]
-	if _, err := pb.NewAuthClient(m.Conn()).AuthEnable(ctx, &pb.AuthEnableRequest{}); err != nil {
+	if _, err := pb.NewAuthClient(c.Running()[0].Conn()).AuthEnable(ctx, &pb.AuthEnableRequest{}); err != nil {
 		return fmt.Errorf("enable authentication: %w", err)
 	}
-	if err := c.renewRootToken(ctx, m.Conn()); err != nil {
+	return c.LogInAsRoot(ctx)
+}
+
+// LogInAsRoot takes the place of EnableAuth for a cluster whose data came with authentication on.
+func (c *Cluster) LogInAsRoot(ctx context.Context) error {
+	if err := c.renewRootToken(ctx, c.Running()[0].Conn()); err != nil {
 		return err
 	}
 	return c.CatchUp(ctx)
 }
+
+// HasAuth tells whether the members' connections speak as Root.
+func (c *Cluster) HasAuth() bool { return c.rootToken.Load() != nil }
 
 // LogIn trades a password for a token.
 func LogIn(ctx context.Context, conn grpc.ClientConnInterface, user, password string) (string, error) {
@@ -83,7 +90,7 @@ func Token(ctx context.Context) (token string, chosen bool) {
 
 func (c *Cluster) speaksAsRoot(ctx context.Context) bool {
 	_, chosen := Token(ctx)
-	return !chosen && c.rootToken.Load() != nil
+	return !chosen && c.HasAuth()
 }
 
 func (c *Cluster) renewRootToken(ctx context.Context, conn *grpc.ClientConn) error {

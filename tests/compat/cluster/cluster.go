@@ -43,6 +43,8 @@ type Config struct {
 	DialOptions []grpc.DialOption
 	// ClientPort and PeerPort are Plain by default.
 	ClientPort, PeerPort Protection
+	// Authority issues the certificates. The default is a new one.
+	Authority *certs.Certificate
 }
 
 // A Cluster owns its members' processes, ports and files until Close.
@@ -81,7 +83,7 @@ func Prepare(config Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{Authority: certs.NewAuthority(filepath.Base(dir)), config: config, dir: dir}
+	c := &Cluster{Authority: cmp.Or(config.Authority, certs.NewAuthority(filepath.Base(dir))), config: config, dir: dir}
 	for range config.Size {
 		if _, err := c.prepareMember(); err != nil {
 			return nil, errors.Join(err, c.Close())

@@ -71,7 +71,7 @@ func (m *Member) DataDir() string { return filepath.Join(m.dir, "data") }
 
 // Command is the member's command line for some server program, not yet started.
 func (m *Member) Command(ctx context.Context, program string) *exec.Cmd {
-	args := m.Settings.flags()
+	args := m.Settings.Flags()
 	if m.cluster.config.ConfigFile {
 		args = []string{"--config-file", m.configPath()}
 	}

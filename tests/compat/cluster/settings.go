@@ -10,7 +10,8 @@ import (
 // Settings are server settings under etcd's names. Values are strings, integers or booleans.
 type Settings map[string]any
 
-func (s Settings) flags() []string {
+// Flags are the settings as a command line has them.
+func (s Settings) Flags() []string {
 	var flags []string
 	for _, name := range slices.Sorted(maps.Keys(s)) {
 		flags = append(flags, fmt.Sprintf("--%s=%v", name, s[name]))

@@ -19,11 +19,13 @@ import (
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
+	"quorate/tests/compat/cluster/history"
 )
 
 const (
 	runDuration      = 15 * time.Second
 	faultDurationMax = 3500 * time.Millisecond
+	patience         = 1500 * time.Millisecond
 	pauseMax         = 1500 * time.Millisecond
 )
 
@@ -110,7 +112,7 @@ func TestAFaultRunLosesNoWriteAndLeavesAHistoryThatIsLinearizable(t *testing.T) 
 			"snapshot-count": 20, "snapshot-catchup-entries": []int{5, 5000}[random.IntN(2)], "watch-progress-notify-interval": "200ms",
 		})
 
-		h, nexts := newHistory(), make([][watchersEach]atomic.Int64, len(r.Members)+1)
+		h, nexts := history.New(patience), make([][watchersEach]atomic.Int64, len(r.Members)+1)
 		calling, stopCalling := context.WithCancel(t.Context())
 		watching, stopWatching := context.WithCancel(t.Context())
 		var callers, watchers sync.WaitGroup
@@ -120,14 +122,14 @@ func TestAFaultRunLosesNoWriteAndLeavesAHistoryThatIsLinearizable(t *testing.T) 
 				nexts[n].Store(2)
 				// Watches with equal metadata share a stream, here two by two.
 				ctx := metadata.AppendToOutgoingContext(watching, "stream", fmt.Sprint(n/2))
-				watchers.Go(func() { h.watch(ctx, client, &nexts[n]) })
+				watchers.Go(func() { h.Watch(ctx, client, &nexts[n]) })
 			}
 		}
 		for n, m := range r.Members {
 			client := r.client(m)
 			watch(client, &nexts[n])
 			for caller := range 3 {
-				callers.Go(func() { h.call(calling, client, fmt.Sprint(m.Name, "/", caller), stream(2+3*n+caller)) })
+				callers.Go(func() { h.Call(calling, client, fmt.Sprint(m.Name, "/", caller), stream(2+3*n+caller)) })
 			}
 		}
 		// The last watchers, and one more caller, go through a proxy.
@@ -135,11 +137,11 @@ func TestAFaultRunLosesNoWriteAndLeavesAHistoryThatIsLinearizable(t *testing.T) 
 		require.NoError(t, err)
 		proxied := r.client(proxy)
 		watch(proxied, &nexts[len(r.Members)])
-		callers.Go(func() { h.call(calling, proxied, "proxy", stream(100)) })
+		callers.Go(func() { h.Call(calling, proxied, "proxy", stream(100)) })
 		everywhere := r.client(r.Members...)
-		callers.Go(func() { h.maintain(calling, everywhere, stream(1)) })
+		callers.Go(func() { h.Maintain(calling, everywhere, stream(1)) })
 
-		for mayHaveDied := map[*cluster.Member]bool{}; h.now() < runDuration; {
+		for began, mayHaveDied := time.Now(), map[*cluster.Member]bool{}; time.Since(began) < runDuration; {
 			time.Sleep(time.Duration(random.Int64N(int64(pauseMax))))
 			r.injectFaults(random, mayHaveDied)
 		}
@@ -148,9 +150,9 @@ func TestAFaultRunLosesNoWriteAndLeavesAHistoryThatIsLinearizable(t *testing.T) 
 		last := r.awaitAgreement(h, nexts)
 		stopWatching()
 		watchers.Wait()
-		require.Empty(t, h.verdict())
+		require.Empty(t, h.Verdict())
 		require.NotContains(t, r.Logs(), "panicked")
-		t.Logf("checked %d calls and %d revisions on %d members", len(h.calls), last, len(r.Members))
+		t.Logf("checked %d calls and %d revisions on %d members", h.Calls(), last, len(r.Members))
 	})
 }
 
@@ -167,7 +169,7 @@ func slowest(nexts *[watchersEach]atomic.Int64) int64 {
 
 // awaitAgreement returns the revision at which every member takes a write, has the same hash, and has
 // served its watchers.
-func (r *fixture) awaitAgreement(h *history, nexts [][watchersEach]atomic.Int64) (last int64) {
+func (r *fixture) awaitAgreement(h *history.History, nexts [][watchersEach]atomic.Int64) (last int64) {
 	client, attempt := r.client(r.Members...), 0
 	for _, m := range r.Members {
 		through := r.client(m)
@@ -186,7 +188,7 @@ func (r *fixture) awaitAgreement(h *history, nexts [][watchersEach]atomic.Int64)
 			}
 			last = reply.Header.Revision
 			hashes[fmt.Sprint(last, reply.CompactRevision, reply.Hash)] = true
-			if slowest(&nexts[n]) != last+1 || h.watched() != last {
+			if slowest(&nexts[n]) != last+1 || h.Watched() != last {
 				return fmt.Errorf("%s is at revision %d, and its watcher waits for %d", m.Name, last, slowest(&nexts[n]))
 			}
 		}

@@ -100,14 +100,20 @@ func (p *Process) Interrupt() {
 // ExpectSuccess waits for a clean exit.
 func (p *Process) ExpectSuccess() {
 	p.t.Helper()
+	if !p.Succeeds() {
+		p.t.Fatalf("%s ended with %v", p.name, p.cmd.ProcessState)
+	}
+}
+
+// Succeeds waits for the end, and tells whether it was a clean exit.
+func (p *Process) Succeeds() bool {
+	p.t.Helper()
 	select {
 	case <-p.exited:
-		if !p.cmd.ProcessState.Success() {
-			p.t.Fatalf("%s ended with %v", p.name, p.cmd.ProcessState)
-		}
 	case <-time.After(cluster.Patience):
 		p.t.Fatalf("%s did not end", p.name)
 	}
+	return p.cmd.ProcessState.Success()
 }
 
 // Kill ends the process if it is still running.

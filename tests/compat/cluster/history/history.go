@@ -1,15 +1,16 @@
-package faults
+// Package history records what callers and watchers see, and checks it: the calls with Porcupine,
+// and the events against each other and the acknowledged writes. Every revision of the store must
+// change exactly one key, under Prefix.
+package history
 
 import (
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
-	"testing"
 	"time"
 
 	"github.com/anishathalye/porcupine"
-	"github.com/stretchr/testify/require"
 )
 
 type kind int
@@ -29,12 +30,15 @@ type call struct {
 	began, ended    time.Duration
 	answered, wrote bool
 	revision        int64
+	failure         error
 }
 
 type event struct{ key, value string }
 
-// A history is all that clients and watchers have seen.
-type history struct {
+// A History is all that clients and watchers have seen.
+type History struct {
+	patience time.Duration
+
 	mu     sync.Mutex
 	start  time.Time
 	calls  []call
@@ -44,26 +48,27 @@ type history struct {
 	problems []string
 }
 
-func newHistory() *history {
-	return &history{start: time.Now(), events: map[int64]event{}, seenAt: map[string]time.Duration{}}
+// New starts a history whose callers wait this long for each answer.
+func New(patience time.Duration) *History {
+	return &History{patience: patience, start: time.Now(), events: map[int64]event{}, seenAt: map[string]time.Duration{}}
 }
 
-func (h *history) now() time.Duration { return time.Since(h.start) }
+func (h *History) now() time.Duration { return time.Since(h.start) }
 
-func (h *history) add(c call) {
+func (h *History) add(c call) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.calls = append(h.calls, c)
 }
 
-func (h *history) complain(format string, args ...any) {
+func (h *History) complain(format string, args ...any) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.problems = append(h.problems, fmt.Sprintf(format, args...))
 }
 
 // observe takes an event from a watcher whose next should be at revision next.
-func (h *history) observe(next, revision int64, e event) {
+func (h *History) observe(next, revision int64, e event) {
 	h.mu.Lock()
 	first, known := h.events[revision]
 	_, repeated := h.seenAt[e.value]
@@ -81,11 +86,30 @@ func (h *history) observe(next, revision int64, e event) {
 	}
 }
 
-// watched is the revision up to which every event has been seen.
-func (h *history) watched() int64 {
+// Watched is the revision up to which every event has been seen.
+func (h *History) Watched() int64 {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return int64(len(h.events)) + 1
+}
+
+// Calls counts the calls that have ended.
+func (h *History) Calls() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.calls)
+}
+
+// Failures describes each call that got no answer.
+func (h *History) Failures() (failures []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, c := range h.calls {
+		if !c.answered {
+			failures = append(failures, fmt.Sprintf("%s, from %v to %v: %v", c.value, c.began, c.ended, c.failure))
+		}
+	}
+	return failures
 }
 
 var register = porcupine.Model{
@@ -110,8 +134,8 @@ var register = porcupine.Model{
 	},
 }
 
-// verdict needs the events up to the last write.
-func (h *history) verdict() []string {
+// Verdict lists the violations. It needs the events up to the last write.
+func (h *History) Verdict() []string {
 	problems := slices.Clone(h.problems)
 	var operations []porcupine.Operation
 	for _, c := range h.calls {
@@ -133,30 +157,4 @@ func (h *history) verdict() []string {
 		problems = append(problems, fmt.Sprintf("Porcupine's verdict on %d calls is %s", len(operations), result))
 	}
 	return problems
-}
-
-func TestTheCheckerCatchesEachKindOfViolation(t *testing.T) {
-	for want, spoil := range map[string]func(*history){
-		"":        func(*history) {},
-		"Illegal": func(h *history) { h.add(call{kind: get, key: "k", value: "old", began: 5, ended: 6, answered: true}) },
-		"was acknowledged": func(h *history) {
-			h.add(call{kind: put, key: "j", value: "lost", answered: true, wrote: true, revision: 3})
-		},
-		"in the place of": func(h *history) { h.observe(4, 5, event{"k", "after a gap"}) },
-		"is both":         func(h *history) { h.observe(3, 3, event{"k", "another"}) },
-		"written twice":   func(h *history) { h.observe(4, 4, event{"k", "new"}) },
-	} {
-		h := newHistory()
-		for n, value := range []string{"old", "new"} {
-			revision := int64(n + 2)
-			h.add(call{kind: put, key: "k", value: value, began: time.Duration(2 * n), ended: time.Duration(2*n + 1), answered: true, wrote: true, revision: revision})
-			h.observe(revision, revision, event{"k", value})
-		}
-		spoil(h)
-		if want == "" {
-			require.Empty(t, h.verdict())
-		} else {
-			require.Contains(t, fmt.Sprint(h.verdict()), want)
-		}
-	}
 }
