@@ -10,6 +10,7 @@ const API: &[&str] = &[
     "etcdserverpb/maintenance.proto",
     "etcdserverpb/watch.proto",
     "quoratepb/inspect.proto",
+    "quoratepb/standby.proto",
     "v3electionpb/election.proto",
     "v3lockpb/lock.proto",
 ];
@@ -45,6 +46,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .generate_default_stubs(true)
         .bytes(".")
+        .boxed(".quorate.Cluster.standby")
         .extern_path(".mvccpb.KeyValue", "crate::KeyValue")
         .compile_fds(protox::compile([API, HEALTH, INTERNAL].concat(), ["."])?)?;
     Ok(())

@@ -1,9 +1,47 @@
-//! Questions about the membership.
+//! Questions about the membership, and about a standby's phase.
 
 use crate::etcdserverpb::{AlarmType, Member};
-use crate::quorate::{Cluster, MemberChange, member_change::Kind};
+use crate::quorate::{Cluster, MemberChange, StandbyState, member_change::Kind};
+use crate::quoratepb::StandbyPhase;
+
+impl StandbyPhase {
+    pub fn has_source(self) -> bool {
+        matches!(self, Self::Seeding | Self::Following | Self::Fencing)
+    }
+
+    /// For metrics, logs and commands.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Primary => "primary",
+            Self::Seeding => "seeding",
+            Self::Following => "following",
+            Self::Fencing => "fencing",
+            Self::HandingOver => "handing-over",
+        }
+    }
+}
+
+impl StandbyState {
+    /// The state that comes after this one.
+    #[must_use]
+    pub fn then(&self, phase: StandbyPhase) -> Self {
+        Self { epoch: self.epoch + 1, phase: phase.into(), ..self.clone() }
+    }
+}
 
 impl Cluster {
+    pub fn phase(&self) -> StandbyPhase {
+        self.standby.as_deref().map_or(StandbyPhase::Primary, StandbyState::phase)
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.phase() == StandbyPhase::Primary
+    }
+
+    pub fn standby_state(&self) -> StandbyState {
+        self.standby.as_deref().cloned().unwrap_or_default()
+    }
+
     pub fn member(&self, id: u64) -> Option<&Member> {
         self.members.iter().find(|member| member.id == id)
     }

@@ -14,6 +14,7 @@ mod codec;
 mod command;
 mod key_value;
 mod range;
+mod verdict;
 
 pub use codec::Codec;
 pub use key_value::{KeyValue, KeyValueFields};

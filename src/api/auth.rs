@@ -16,7 +16,7 @@ use quorate_proto::quorate::{AuthChange, command};
 use quorate_runtime::Stage;
 use tonic::{Request, Response, Status};
 
-use super::handles::{Linearizer, MemberStatus, Permissions, Proposer};
+use super::handles::{Linearizer, MemberStatus, Permissions, Proposer, SourceCalls};
 use super::request::open;
 use super::subjects::Subject;
 use crate::rpc::{Answer, Deadlines};
@@ -27,6 +27,7 @@ pub struct AuthService {
     pub authenticator: Arc<Authenticator>,
     pub linearizer: Arc<Linearizer>,
     pub permissions: Arc<Permissions>,
+    pub source: Arc<SourceCalls>,
     pub status: Arc<MemberStatus>,
     pub deadlines: Deadlines,
     /// For their lines in the log.
@@ -50,24 +51,55 @@ impl AuthService {
         self.status.current_header()
     }
 
+    /// The log takes a password's hash, and a standby's source takes the request as it was `given`.
     async fn change(
         &self,
         envelope: &Envelope,
         change: Kind,
+        given: Kind,
     ) -> Result<Option<ResponseHeader>, Error> {
-        self.proposer
-            .write(envelope, command::Kind::Auth(AuthChange { kind: Some(change) }))
-            .await?;
+        let [change, given] =
+            [change, given].map(|kind| command::Kind::Auth(AuthChange { kind: Some(kind) }));
+        self.proposer.write_either(envelope, &change, &given).await?;
         Ok(self.header())
     }
 
-    async fn submit<T: Subject>(
+    /// A standby gives its own tokens, also while its source is lost.
+    async fn log_in(
+        &self,
+        envelope: &Envelope,
+        name: String,
+        password: &str,
+    ) -> Result<Issued, Error> {
+        self.linearizer.linearize_locally(envelope).await?;
+        if !self.status.is_primary() {
+            let _ = self.source.catch_up_with_users(&self.source.briefly(envelope)).await;
+            let access = self.permissions.access.borrow().clone();
+            if access.enabled && access.passwords_are_stale {
+                let account = access.accounts.get(&name).ok_or(Error::AuthFailed)?;
+                let (name, briefly) = (&name, self.source.briefly(envelope));
+                let checked = self.source.ask(&briefly, |source| async move {
+                    source.check_password(name, password).await
+                });
+                match checked.await {
+                    Ok(Some(())) => {
+                        return self.authenticator.issue(name.clone(), account.password_revision);
+                    }
+                    Ok(None) | Err(Error::SourceUnavailable | Error::Seeding) => {}
+                    Err(refusal) => return Err(refusal),
+                }
+            }
+        }
+        with_password(envelope, self.authenticator.log_in(name, password)).await
+    }
+
+    async fn submit<T: Subject + Clone>(
         &self,
         request: Request<T>,
         kind: fn(T) -> Kind,
     ) -> Result<Option<ResponseHeader>, Status> {
         let (envelope, request) = open(request)?;
-        Ok(self.change(&envelope, kind(request)).await?)
+        Ok(self.change(&envelope, kind(request.clone()), kind(request)).await?)
     }
 
     /// The table, as of now, for a caller who passes `check` in it.
@@ -76,7 +108,8 @@ impl AuthService {
         envelope: &Envelope,
         check: impl Fn(&Access, &Caller) -> Result<(), Error>,
     ) -> Result<Arc<Access>, Error> {
-        self.linearizer.linearize(envelope).await?;
+        self.linearizer.linearize_locally(envelope).await?;
+        self.source.catch_up_with_users(envelope).await?;
         let access = self.permissions.access.borrow().clone();
         check(&access, &envelope.caller).map(|()| access)
     }
@@ -89,9 +122,8 @@ impl Auth for AuthService {
         request: Request<pb::AuthenticateRequest>,
     ) -> Answer<pb::AuthenticateResponse> {
         let (envelope, pb::AuthenticateRequest { name, password }) = open(request)?;
-        self.linearizer.linearize(&envelope).await?;
         let user = shorten(&name);
-        let issued = with_password(&envelope, self.authenticator.log_in(name, &password)).await;
+        let issued = self.log_in(&envelope, name, &password).await;
         if let Err(error @ (Error::AuthFailed | Error::NoPasswordUser | Error::PasswordTooLong)) =
             issued
             && let Some(not_logged) = self.failed_logins.admit()
@@ -128,13 +160,15 @@ impl Auth for AuthService {
         request: Request<pb::AuthUserAddRequest>,
     ) -> Answer<pb::AuthUserAddResponse> {
         let (envelope, mut request) = open(request)?;
+        let given = Kind::UserAdd(request.clone());
         let password = std::mem::take(&mut request.password);
         let brings_hash = password.is_empty() && !request.hashed_password.is_empty();
         if !brings_hash && !request.options.is_some_and(|options| options.no_password) {
             request.hashed_password =
                 with_password(&envelope, self.authenticator.hash_password(password)).await?;
         }
-        let header = self.change(&self.deadlines.renew(&envelope), Kind::UserAdd(request)).await?;
+        let header =
+            self.change(&self.deadlines.renew(&envelope), Kind::UserAdd(request), given).await?;
         Ok(Response::new(pb::AuthUserAddResponse { header }))
     }
 
@@ -143,6 +177,7 @@ impl Auth for AuthService {
         request: Request<pb::AuthUserChangePasswordRequest>,
     ) -> Answer<pb::AuthUserChangePasswordResponse> {
         let (envelope, mut request) = open(request)?;
+        let given = Kind::UserChangePassword(request.clone());
         if !request.password.is_empty() {
             request.hashed_password = with_password(
                 &envelope,
@@ -151,7 +186,7 @@ impl Auth for AuthService {
             .await?;
         }
         let header = self
-            .change(&self.deadlines.renew(&envelope), Kind::UserChangePassword(request))
+            .change(&self.deadlines.renew(&envelope), Kind::UserChangePassword(request), given)
             .await?;
         Ok(Response::new(pb::AuthUserChangePasswordResponse { header }))
     }

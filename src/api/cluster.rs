@@ -35,7 +35,7 @@ impl Cluster for ClusterService {
     ) -> Answer<pb::MemberListResponse> {
         let (envelope, request) = open(request)?;
         if request.linearizable {
-            self.linearizer.linearize(&envelope).await?;
+            self.linearizer.linearize_locally(&envelope).await?;
         }
         let members = self.status.cluster().members.clone();
         Ok(Response::new(pb::MemberListResponse { header: self.header(), members }))

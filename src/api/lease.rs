@@ -1,11 +1,11 @@
 //! The Lease service. Grants and revocations are writes. Keep-alives and times to live are for the
-//! leader's lessor.
+//! leader's lessor, or a standby's source.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use quorate_messages::lease::ListLeases;
+use quorate_messages::lease::{LeaseList, ListLeases};
 use quorate_messages::{Envelope, Reply};
 use quorate_model::access::Access;
 use quorate_model::{Error, LeaseId};
@@ -13,12 +13,14 @@ use quorate_mvcc_store::ReadPool;
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::etcdserverpb::lease_server::Lease;
 use quorate_proto::quorate::command::Kind;
-use quorate_proto::quorate::{leader_request, leader_response};
+use quorate_proto::quorate::leader_response;
 use quorate_runtime::Inbox;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Streaming};
 
-use super::handles::{Leader, Linearizer, MemberStatus, Permissions, Proposer, outcome};
+use super::handles::{
+    LeaseCalls, LeaseQuestion, Linearizer, MemberStatus, Permissions, Proposer, outcome,
+};
 use super::request::{answer, open, open_noted, open_stream};
 use crate::net::memory::Charge;
 use crate::rpc::{Answer, ResponseBudget, ResponsePermit, keep_alives};
@@ -28,7 +30,7 @@ const LISTED_LEASE_BYTES: usize = 24;
 
 pub struct LeaseService {
     pub proposer: Arc<Proposer>,
-    pub leader: Arc<Leader>,
+    pub calls: Arc<LeaseCalls>,
     pub linearizer: Arc<Linearizer>,
     pub permissions: Arc<Permissions>,
     pub status: Arc<MemberStatus>,
@@ -46,17 +48,21 @@ impl Lease for LeaseService {
     ) -> Answer<BoxStream<pb::LeaseKeepAliveResponse>> {
         let charge = Charge::on_connection(request.extensions());
         let (origin, requests) = open_stream(request)?;
-        let (leader, status) = (self.leader.clone(), self.status.clone());
+        let (calls, status) = (self.calls.clone(), self.status.clone());
         let renewals = requests.map(move |request| {
-            let (origin, leader, status) = (origin.clone(), leader.clone(), status.clone());
+            let (origin, calls, status) = (origin.clone(), calls.clone(), status.clone());
             async move {
                 let (request, (envelope, mut span)) =
                     (request?, origin.next_request("lease.keep_alive").await);
+                let answer = calls.ask(&envelope, LeaseQuestion::KeepAlive(request.id)).await;
                 // Renewals are many, and a refusal ends the stream, which is reported anyway.
-                let caller = envelope.trace.is_sampled().then(|| envelope.caller.clone());
-                let answer = leader.ask(envelope, leader_request::Kind::KeepAlive(request)).await;
-                if let Some(caller) = &caller {
-                    origin.report(caller, &request, answer.as_ref().err().copied(), &mut span);
+                if envelope.trace.is_sampled() {
+                    origin.report(
+                        &envelope.caller,
+                        &request,
+                        answer.as_ref().err().copied(),
+                        &mut span,
+                    );
                 }
                 let answer = answer?;
                 let leader_response::Kind::KeepAlive(mut response) = answer else {
@@ -96,8 +102,7 @@ impl Lease for LeaseService {
         // if the lease is still there afterwards, they were its keys.
         let (keys, permit) =
             if keys { self.keys_of(&envelope, LeaseId(id)).await? } else { Default::default() };
-        let request = pb::LeaseTimeToLiveRequest { id, keys: false };
-        let answer = self.leader.ask(envelope, leader_request::Kind::TimeToLive(request)).await?;
+        let answer = self.calls.ask(&envelope, LeaseQuestion::TimeToLive(id)).await?;
         let leader_response::Kind::TimeToLive(mut response) = answer else {
             return Err(Error::NotCapable.into());
         };
@@ -112,11 +117,10 @@ impl Lease for LeaseService {
         &self,
         request: Request<pb::LeaseLeasesRequest>,
     ) -> Answer<pb::LeaseLeasesResponse> {
-        let ((envelope, _), (reply, list)) = (open(request)?, Reply::channel());
+        let (envelope, _) = open(request)?;
         self.linearizer.linearize(&envelope).await?;
-        self.lessor.do_send(ListLeases { envelope: envelope.clone(), reply });
-        let (list, account) =
-            (list.await?, self.permissions.check(&envelope, Access::limited_user)?);
+        let list = self.list(&envelope).await?;
+        let account = self.permissions.check(&envelope, Access::limited_user)?;
         let listing = self.budget.read(&self.pool, &envelope, move |store, reserve| {
             let ids =
                 if reserve(list.count * LISTED_LEASE_BYTES) { (list.ids)() } else { Vec::new() };
@@ -147,6 +151,22 @@ impl LeaseService {
         let header =
             self.status.header(outcome!(At, self.proposer.write(envelope, command).await?));
         Ok(pb::LeaseGrantResponse { header, id, ttl, error: String::new() })
+    }
+
+    /// A standby's own table follows the source's only every second.
+    async fn list(&self, envelope: &Envelope) -> Result<LeaseList, Error> {
+        let listed =
+            self.calls.source.ask(envelope, |source| async move { source.lease_ids().await });
+        if let Some(ids) = Box::pin(listed).await? {
+            let count = ids.len();
+            return Ok(LeaseList {
+                count,
+                ids: Box::new(move || ids.iter().copied().map(LeaseId).collect()),
+            });
+        }
+        let (reply, list) = Reply::channel();
+        self.lessor.do_send(ListLeases { envelope: envelope.clone(), reply });
+        list.await
     }
 
     /// Refuses a caller who may not read them all.

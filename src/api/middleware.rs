@@ -128,6 +128,9 @@ impl Middleware {
             let joined = Box::pin(self.lifecycle.reached(Phase::Serving).map(Ok));
             self.deadlines.limit(&envelope, joined).await.map_err(|_| Error::NoLeader)?;
         }
+        if method.needs_keys {
+            self.status.check_seeded()?;
+        }
         // An endless stream's span is exported when it ends, and until then this would be an orphan.
         let is_endless = method.descriptor.is_client_streaming();
         let _span = (!is_endless).then(|| envelope.trace.span("auth.check"));

@@ -23,6 +23,7 @@ mod maintenance;
 mod middleware;
 mod request;
 mod services;
+mod standby;
 mod subjects;
 mod watch;
 

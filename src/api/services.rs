@@ -11,6 +11,7 @@ use quorate_messages::lease::ListLeases;
 use quorate_messages::membership::MembershipRequest;
 use quorate_messages::peer::LeaderCall;
 use quorate_messages::query::StoreQuery;
+use quorate_messages::standby::StandbyRequest;
 use quorate_messages::watch::{CountWatchers, StreamMessage};
 use quorate_mvcc_store::ReadPool;
 use quorate_proto::etcdserverpb::auth_server::AuthServer;
@@ -20,17 +21,19 @@ use quorate_proto::etcdserverpb::lease_server::LeaseServer;
 use quorate_proto::etcdserverpb::maintenance_server::MaintenanceServer;
 use quorate_proto::health::health_server::HealthServer;
 use quorate_proto::quoratepb::inspect_server::InspectServer;
+use quorate_proto::quoratepb::standby_server::StandbyServer;
 use quorate_proto::v3electionpb::election_server::ElectionServer;
 use quorate_proto::v3lockpb::lock_server::LockServer;
 use quorate_runtime::{Batch, Clock, Inbox, Metrics};
+use quorate_standby::SourceLink;
 use tonic::codec::CompressionEncoding;
 
 use super::auth::AuthService;
 use super::cluster::ClusterService;
 use super::concurrency::{ElectionService, LockService, Queues};
 use super::handles::{
-    Admission, Callers, Disks, Leader, Lifecycle, Linearizer, MemberStatus, Permissions, Proposer,
-    RequestMetrics, WatchStreams,
+    Admission, Callers, Disks, Leader, LeaseCalls, Lifecycle, Linearizer, MemberStatus,
+    Permissions, Proposer, RequestMetrics, SourceCalls, WatchStreams,
 };
 use super::health::HealthService;
 use super::http::probes::{ProbeMetrics, Probes};
@@ -39,6 +42,7 @@ use super::kv::{KvService, RangeMetrics};
 use super::lease::LeaseService;
 use super::maintenance::{BackupStreams, MaintenanceService};
 use super::middleware::Middleware;
+use super::standby::StandbyService;
 use super::watch::WatchService;
 use crate::config::Settings;
 use crate::rpc::{
@@ -58,6 +62,8 @@ pub struct Dependencies {
     pub compactions: Inbox<AwaitCompaction>,
     pub defragment: Inbox<Defragment>,
     pub queries: Inbox<StoreQuery>,
+    pub standby: Inbox<StandbyRequest>,
+    pub source: Arc<SourceLink>,
     pub pool: ReadPool,
     pub spool_dir: PathBuf,
     pub authenticator: Arc<Authenticator>,
@@ -78,9 +84,17 @@ pub fn build(
     let deadlines = Deadlines { clock, request_timeout: settings.request_timeout() };
     let (budget, requests) = (ResponseBudget::default(), Arc::new(RequestMetrics::new(metrics)));
     let leader = Arc::new(Leader { forwarder: with.forwarder.into() });
-    let linearizer =
-        Arc::new(Linearizer::new(with.barriers.into(), status.clone(), deadlines, metrics));
     let access = authenticator.access.clone();
+    let source = Arc::new(SourceCalls {
+        link: with.source,
+        status: status.clone(),
+        access: access.clone(),
+        deadlines,
+        failures: RateLimit::per_second(1),
+    });
+    let barriers = with.barriers.into();
+    let linearizer =
+        Arc::new(Linearizer::new(barriers, status.clone(), source.clone(), deadlines, metrics));
     let permissions = Arc::new(Permissions { access, linearizer: linearizer.clone() });
     let charges = SharedCharges::default();
     let watches = Arc::new(WatchStreams { hub: with.watch_hub, status: status.clone(), charges });
@@ -90,7 +104,8 @@ pub fn build(
         permissions: permissions.clone(),
         status: status.clone(),
         deadlines,
-        reader: pool.reader().clone(),
+        source: source.clone(),
+        pool: pool.clone(),
         request_bytes_max: settings.max_request_bytes.0,
         data_bytes_max: settings.data_bytes_max(),
         requests: requests.clone(),
@@ -114,7 +129,13 @@ pub fn build(
     let watch = WatchService { streams: watches.clone(), permissions: permissions.clone() };
     let leases = Arc::new(LeaseService {
         proposer: proposer.clone(),
-        leader: leader.clone(),
+        calls: Arc::new(LeaseCalls {
+            leader: leader.clone(),
+            source: source.clone(),
+            linearizer: linearizer.clone(),
+            proposer: proposer.clone(),
+            status: status.clone(),
+        }),
         linearizer: linearizer.clone(),
         permissions: permissions.clone(),
         status: status.clone(),
@@ -160,6 +181,7 @@ pub fn build(
     let auth = AuthService {
         failed_logins: RateLimit::per_second(10),
         proposer,
+        source,
         authenticator: authenticator.clone(),
         linearizer: linearizer.clone(),
         permissions: permissions.clone(),
@@ -195,6 +217,7 @@ pub fn build(
         serve!(LockServer::new(LockService(queues.clone()))),
         serve!(ElectionServer::new(ElectionService(queues))),
         serve!(InspectServer::new(inspect)),
+        serve!(StandbyServer::new(StandbyService { actor: with.standby })),
         serve!(HealthServer::new(HealthService { lifecycle: lifecycle.clone() })),
     ];
     services.extend(reflection());

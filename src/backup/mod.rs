@@ -23,6 +23,7 @@ mod bolt;
 mod export;
 mod restore;
 mod schema;
+mod seed;
 mod source;
 mod summary;
 
@@ -36,6 +37,7 @@ use quorate_runtime::Fault;
 pub use bolt::{measure, write};
 pub use export::StoreBuckets;
 pub use restore::restore;
+pub use seed::StandbyData;
 pub use source::BackupFile;
 pub use summary::{Summary, hash};
 

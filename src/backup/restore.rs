@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use prost::Message;
 use quorate_model::access::{Access, Account};
-use quorate_model::{LeaseId, Revision};
+use quorate_model::{Fence, LeaseId, Revision};
 use quorate_mvcc_store::{DatabaseFiles, Rebuild};
 use quorate_proto::authpb::{Role, User};
 use quorate_proto::etcdserverpb::AlarmMember;
@@ -43,18 +43,16 @@ pub fn restore(
     if bump > 0 {
         rebuild.bump(bump)?;
     }
-    source.each(LEASE, &mut |_, value| {
-        let EtcdLease { id, ttl_s, remaining_s } = decode(value, "lease")?;
-        let (ttl_s, seconds) =
-            (ttl_s.clamp(1, crate::LEASE_TTL_MAX_S), |s: i64| Duration::from_secs(s as u64));
-        let spent_s = if (1..ttl_s).contains(&remaining_s) { ttl_s - remaining_s } else { 0 };
-        [id, ttl_s].iter().for_each(|number| note(&number.to_be_bytes()));
-        Ok(rebuild.add_lease(LeaseId(id), seconds(ttl_s), seconds(spent_s))?)
+    each_lease(source, &mut |id, ttl, spent| {
+        [id.0, ttl.as_secs() as i64].iter().for_each(|number| note(&number.to_be_bytes()));
+        rebuild.add_lease(id, ttl, spent)
     })?;
     source.each(ALARM, &mut |key, _| {
         note(key);
         decode(key, "alarm").map(|alarm| cluster.alarms.push(alarm))
     })?;
+    // A standby's fence stops the cluster that it was raised on, and no other.
+    cluster.alarms.retain(|alarm| Fence::from_alarm(alarm).is_none());
     cluster.alarms.sort_by_key(|alarm| (alarm.alarm, alarm.member_id));
     let auth = quorate_auth_store::dump(&access(source)?);
     auth.iter().flat_map(|record| &record.value).for_each(|value| note(value));
@@ -64,11 +62,25 @@ pub fn restore(
     Ok(Restored { revision, alarms: cluster.alarms, digest })
 }
 
+/// Shows each lease's TTL, and how much of it has passed.
+pub fn each_lease(
+    source: &dyn Buckets,
+    visit: &mut dyn FnMut(LeaseId, Duration, Duration) -> Result<(), Fault>,
+) -> Result<(), BackupError> {
+    source.each(LEASE, &mut |_, value| {
+        let EtcdLease { id, ttl_s, remaining_s } = decode(value, "lease")?;
+        let (ttl_s, seconds) =
+            (ttl_s.clamp(1, crate::LEASE_TTL_MAX_S), |s: i64| Duration::from_secs(s as u64));
+        let spent_s = if (1..ttl_s).contains(&remaining_s) { ttl_s - remaining_s } else { 0 };
+        Ok(visit(LeaseId(id), seconds(ttl_s), seconds(spent_s))?)
+    })
+}
+
 fn decode<M: Message + Default>(bytes: &[u8], what: &str) -> Result<M, BackupError> {
     M::decode(bytes).map_err(|_| damaged(format_args!("the record of a {what} cannot be decoded")))
 }
 
-fn check_schema(source: &dyn Buckets) -> Result<(), BackupError> {
+pub fn check_schema(source: &dyn Buckets) -> Result<(), BackupError> {
     if ![KEY, META].iter().all(|bucket| source.names().contains(bucket)) {
         return Err(Fault::new(
             "this is a bbolt file, but not etcd's: it lacks the key or meta bucket",
@@ -90,7 +102,7 @@ fn check_schema(source: &dyn Buckets) -> Result<(), BackupError> {
 }
 
 /// A compaction that etcd had only begun counts, as it would when etcd started again.
-fn compacted(source: &dyn Buckets) -> Result<Option<Revision>, BackupError> {
+pub fn compacted(source: &dyn Buckets) -> Result<Option<Revision>, BackupError> {
     let point = |name| {
         let read = |bytes: Vec<u8>| {
             number(&bytes).ok_or_else(|| damaged("its compaction point is cut short"))
@@ -100,7 +112,7 @@ fn compacted(source: &dyn Buckets) -> Result<Option<Revision>, BackupError> {
     Ok(point(FINISHED_COMPACTION)?.max(point(SCHEDULED_COMPACTION)?).map(Revision))
 }
 
-fn access(source: &dyn Buckets) -> Result<Access, BackupError> {
+pub fn access(source: &dyn Buckets) -> Result<Access, BackupError> {
     let revision = source.get(AUTH, AUTH_REVISION)?.and_then(|bytes| number(&bytes));
     let mut access = Access {
         enabled: source.get(AUTH, AUTH_ENABLED)?.is_some_and(|flag| flag != [0]),

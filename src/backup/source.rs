@@ -76,6 +76,13 @@ impl BackupFile {
         Ok(Self { file, kind })
     }
 
+    /// For what the Snapshot call has sent, which must end with its hash.
+    pub fn of_snapshot(file: File) -> Result<Self, BackupError> {
+        hashed_bytes(&file).ok_or_else(|| damaged("it is cut short"))?;
+        check_hash(&file, &|_| Ok(()))?;
+        Ok(Self { kind: FileKind::Etcd(BoltFile::open(file.try_clone()?)?), file })
+    }
+
     pub fn buckets(&self) -> &dyn Buckets {
         match &self.kind {
             FileKind::Etcd(file) => file,

@@ -25,6 +25,7 @@ mod proxy;
 mod restart;
 mod serve;
 mod snapshot;
+mod standby;
 mod stored;
 mod top;
 mod usage;
@@ -81,6 +82,9 @@ enum Command {
     /// Checks a configuration file or a running cluster
     #[command(subcommand)]
     Check(check::CheckCommand),
+    /// Moves a running cluster to Quorate, and back
+    #[command(subcommand)]
+    Standby(standby::StandbyCommand),
     /// Shows who changed a key, and when
     History(Box<history::HistoryFlags>),
     /// Shows what fills the store, by prefix
@@ -162,6 +166,7 @@ pub fn run() -> ExitCode {
         Command::Defrag { data_dir } => defrag::run(&data_dir),
         Command::Hashkv { file, rev } => hashkv::run(&file, rev, write_out),
         Command::Check(check) => check.run(write_out),
+        Command::Standby(standby) => standby.run(write_out),
         Command::History(history) => history.run(write_out),
         Command::Usage(usage) => usage.run(write_out),
         Command::Top(top) => top.run(write_out),

@@ -140,6 +140,19 @@ settings! {
     /// That user's password.
     "discovery-password" at "discovery-config.client.auth.password" => discovery_password: Option<Secret> = "";
 
+    /// Makes a new cluster the standby of the etcd or Quorate that has these client endpoints.
+    "standby-of" => standby_of: Vec<String> = "";
+    /// The CAs of that cluster's certificates.
+    "standby-cacert" => standby_cacert: Option<PathBuf> = "";
+    /// The certificate to show to it.
+    "standby-cert" => standby_cert: Option<PathBuf> = "";
+    /// Its private key.
+    "standby-key" => standby_key: Option<PathBuf> = "";
+    /// The user to log in as there. It, or else the certificate's common name, needs the root role.
+    "standby-user" => standby_user: Option<String> = "";
+    /// A file with that user's password. It is read at each login.
+    "standby-password-file" => standby_password_file: Option<PathBuf> = "";
+
     /// Milliseconds between a leader's heartbeats.
     "heartbeat-interval" => heartbeat_interval: Milliseconds = "100";
     /// Milliseconds without a heartbeat after which a member may stand for election.

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use http_body_util::{BodyExt, Limited};
+use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use quorate_proto::etcdserverpb::AuthenticateRequest;
 use quorate_proto::etcdserverpb::auth_client::AuthClient;
+use quorate_transport::Connection;
 use tonic::body::Body;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -38,7 +40,7 @@ impl Interceptor for TokenInterceptor {
 }
 
 pub struct GrpcConnector {
-    settings: ClientSettings,
+    pub settings: ClientSettings,
     dialer: Dialer,
     /// A learner logs nobody in, and takes the token that another member gave.
     last_token: Mutex<Option<AsciiMetadataValue>>,
@@ -71,6 +73,11 @@ impl GrpcConnector {
         Ok(InterceptedService::new(channel, TokenInterceptor(last.clone())))
     }
 
+    /// Pings still find out if a server has gone.
+    pub fn without_request_timeout(&self) -> Result<Self, String> {
+        Self::new(ClientSettings { request_timeout: Duration::ZERO, ..self.settings.clone() })
+    }
+
     pub fn has_login(&self) -> bool {
         self.settings.login.is_some()
     }
@@ -78,6 +85,18 @@ impl GrpcConnector {
     /// See [`Dialer::diagnose`].
     pub async fn diagnose(&self, endpoint: &str) -> Option<String> {
         self.dialer.diagnose(&self.settings.url(endpoint).ok()?).await
+    }
+
+    /// One of a member's HTTP pages, over a connection of its own.
+    pub async fn page(&self, endpoint: &str, path: &'static str) -> Result<String, String> {
+        let url = self.settings.url(endpoint)?;
+        if url.tls {
+            return get(&InterceptedService::new(self.channel(url), TokenInterceptor(None)), path)
+                .await;
+        }
+        let socket = self.dialer.dial(&url).await.map_err(|error| error.to_string())?;
+        let response = get_without_tls(socket, &url, path).await;
+        text_of(response.map_err(|error| error.to_string())?).await
     }
 
     /// It dials at the first call, and again whenever the connection has been lost.
@@ -111,6 +130,22 @@ pub async fn get(connection: &GrpcChannel, path: &'static str) -> Result<String,
     *request.uri_mut() = http::Uri::from_static(path);
     let response = connection.clone().oneshot(request).await;
     let response = response.map_err(|error| cause(&Status::from_error(error.into())))?;
+    text_of(response.map(Body::new)).await
+}
+
+/// Without TLS, etcd takes all of HTTP/2 for gRPC.
+pub async fn get_without_tls(
+    socket: Box<dyn Connection>,
+    url: &Url,
+    path: &'static str,
+) -> Result<http::Response<Body>, Box<dyn Error + Send + Sync>> {
+    let request = http::Request::get(path).header("host", url.authority().as_str());
+    let (mut sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request.body(Body::empty())?).await?.map(Body::new))
+}
+
+async fn text_of(response: http::Response<Body>) -> Result<String, String> {
     if !response.status().is_success() {
         return Err(response.status().to_string());
     }

@@ -7,7 +7,7 @@
 //! | Caller | Dialer | Speaks over it |
 //! |---|---|---|
 //! | a member, to its peers | [`Dialer::for_peers`] | the peer protocol |
-//! | the gRPC proxy, `check cluster`, discovery, span export | [`Dialer::for_clients`] | gRPC, or HTTP for spans |
+//! | the gRPC proxy, the commands, a standby, discovery, span export | [`Dialer::for_clients`] | gRPC, or HTTP for spans |
 //! | the TCP gateway | [`Dialer::without_tls`] | whatever its client sends |
 //!
 //! Each caller sets its own time limit, since that also covers its protocol's handshake.

@@ -14,6 +14,7 @@ pub mod dial;
 pub mod http2;
 pub mod memory;
 pub mod port;
+pub mod remote;
 pub mod sockets;
 pub mod srv;
 pub mod tls;

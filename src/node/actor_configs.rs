@@ -51,3 +51,11 @@ pub fn coordinator(settings: &Settings, id: MemberId) -> coordinator::Config {
         seed: rand::random(),
     }
 }
+
+pub fn standby(settings: &Settings) -> quorate_standby::Config {
+    quorate_standby::Config {
+        request_timeout: settings.request_timeout(),
+        quota_bytes: settings.data_bytes_max(),
+        seed: rand::random(),
+    }
+}

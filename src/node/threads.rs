@@ -20,6 +20,8 @@ pub struct Threads {
     pub hash: Thread,
     /// Accepts and dials peers' connections, whose handshakes anyone can cause.
     pub handshakes: Thread,
+    /// The standby actor, which receives all that its source writes.
+    pub standby: Thread,
     /// For client connections. Never the state thread, or a long apply would hold up keep-alives.
     /// The first also runs the forwarder, which spares a forwarded call two changes of thread.
     pub api: Vec<Thread>,
@@ -36,6 +38,7 @@ impl Threads {
             flush: Thread::start("flush", Sockets::None)?,
             hash: Thread::start("hash", Sockets::None)?,
             handshakes: Thread::start("handshakes", Sockets::Some)?,
+            standby: Thread::start("standby", Sockets::Some)?,
             api: for_connections(api_count)?,
         })
     }

@@ -18,15 +18,17 @@ use quorate_mvcc_store::{
 use quorate_raft_node::{self as raft, LogWriter, RaftNode};
 use quorate_runtime::thread::{cores, mailbox};
 use quorate_runtime::{Clock, Fault, Halt, Inbox, MailboxMetrics, Metrics};
+use quorate_standby::{self as standby, StandbyActor};
 use quorate_transport::forwarder::{self, Forwarder};
 use quorate_transport::{self as transport, Connector, InboundConnection, Mesh};
 use quorate_watch_hub::{self as hub, WatchHub};
 use tokio::sync::watch;
 
 use super::actor_configs;
-use super::bootstrap::Storage;
+use super::bootstrap::{self, Storage};
 use super::threads::Threads;
 use crate::api::{self, Disks, Lifecycle, MemberStatus};
+use crate::backup::StandbyData;
 use crate::config::Settings;
 
 pub struct Actors {
@@ -67,6 +69,7 @@ pub fn start(
     let passwords = Passwords::start(settings.bcrypt_cost, cores().div_ceil(2))?;
     let auth_core = auth::Core::open(recovered.auth, tokens.clone())?;
     let access = auth_core.access().clone();
+    let source = Arc::new(bootstrap::standby::source_link(settings).map_err(Fault::new)?);
 
     let (access_status, access_status_rx) = watch::channel(access.clone());
     let (raft_status, raft_status_rx) = watch::channel(raft_core.status());
@@ -89,6 +92,7 @@ pub fn start(
     let (queries, queries_box) = mailbox::<QueryRunner>(&meters, "query_runner.mailbox");
     let (coordinator, coordinator_box) = mailbox::<Coordinator>(&meters, "coordinator.mailbox");
     let (forwarder, forwarder_box) = mailbox::<Forwarder>(&meters, "forwarder.mailbox");
+    let (standby, standby_box) = mailbox::<StandbyActor>(&meters, "standby.mailbox");
     let calls = CallRouter { lessor: lessor.inbox(), coordinator: coordinator.inbox() };
 
     let outputs = raft::Outputs {
@@ -145,8 +149,12 @@ pub fn start(
     threads.control.run(queries_box, || actor);
 
     let core = lessor::Core::new(actor_configs::lessor(settings), lessor.inbox().into());
-    let inputs =
-        lessor::Inputs { store: store_status_rx.clone(), access: access_status_rx.clone(), clock };
+    let inputs = lessor::Inputs {
+        store: store_status_rx.clone(),
+        access: access_status_rx.clone(),
+        cluster: cluster_status_rx.clone(),
+        clock,
+    };
     let outputs = lessor::Outputs {
         barriers: raft_node.inbox(),
         proposals: raft_node.inbox(),
@@ -175,6 +183,21 @@ pub fn start(
     };
     let actor = Coordinator::new(core, inputs, outputs, halt);
     threads.control.run(coordinator_box, || actor);
+
+    let inputs = standby::Inputs {
+        id,
+        store: store_status_rx.clone(),
+        cluster: cluster_status_rx.clone(),
+        access: access_status_rx.clone(),
+        raft: raft_status_rx.clone(),
+        clock,
+        link: source.clone(),
+        local: Arc::new(StandbyData(reader.clone())),
+        spool_dir: spool_dir.clone(),
+    };
+    let outputs = standby::Outputs { proposals: raft_node.inbox() };
+    let actor = StandbyActor::new(actor_configs::standby(settings), inputs, outputs, metrics, halt);
+    threads.standby.run(standby_box, || actor);
 
     let history = Arc::new(reader.clone());
     let core =
@@ -225,6 +248,8 @@ pub fn start(
         compactions: store.inbox(),
         defragment: store.inbox(),
         queries: queries.inbox(),
+        standby: standby.inbox(),
+        source,
         pool,
         spool_dir,
         authenticator: Arc::new(Authenticator {

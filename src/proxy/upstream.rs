@@ -13,8 +13,6 @@ use futures_util::future::BoxFuture;
 use http::uri::PathAndQuery;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use hyper::client::conn::http1;
-use hyper_util::rt::TokioIo;
 use quorate_model::Error;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -22,6 +20,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::config::{ClientSettings, Url};
+use crate::net::client::get_without_tls;
 use crate::net::dial::Dialer;
 use crate::net::http2::{Http2Client, PingSettings};
 
@@ -172,17 +171,12 @@ impl Upstream {
     /// One of the member's HTTP pages.
     pub async fn page(&self, path: &'static str) -> Result<Response<Body>, UpstreamError> {
         let member = tokio::time::timeout(CONNECT_TIMEOUT, self.connection()).await?;
-        let request = Request::get(path)
-            .header("host", member.url.authority().as_str())
-            .body(Body::empty())?;
-        if member.url.tls {
-            return Ok(member.sender.send(member.readdress(request)).await?.map(Body::new));
+        if !member.url.tls {
+            return get_without_tls(self.0.dialer.dial(&member.url).await?, &member.url, path)
+                .await;
         }
-        // Without TLS, etcd takes all of HTTP/2 for gRPC.
-        let socket = TokioIo::new(self.0.dialer.dial(&member.url).await?);
-        let (mut sender, connection) = http1::handshake(socket).await?;
-        tokio::spawn(connection);
-        Ok(sender.send_request(request).await?.map(Body::new))
+        let request = Request::get(path).body(Body::empty())?;
+        Ok(member.sender.send(member.readdress(request)).await?.map(Body::new))
     }
 }
 

@@ -8,6 +8,7 @@ use http::{HeaderMap, Request};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec};
 use prost_reflect::{DescriptorPool, MethodDescriptor};
 use quorate_runtime::Metrics;
+use quorate_standby::CLIENT_LABEL;
 use tonic::{Code, Status};
 
 use super::message_counter::Flow;
@@ -31,6 +32,17 @@ const SERVED_BY_LEARNERS: [&str; 6] = [
     "/etcdserverpb.Maintenance/Snapshot",
     "/etcdserverpb.KV/Range",
 ];
+/// A standby serves these alone while it is being seeded.
+const SERVED_WHILE_SEEDING: [&str; 8] = [
+    "/grpc.",
+    "/quoratepb.Standby/",
+    "/quoratepb.Inspect/Top",
+    "/etcdserverpb.Cluster/",
+    "/etcdserverpb.Auth/Authenticate",
+    "/etcdserverpb.Maintenance/Status",
+    "/etcdserverpb.Maintenance/Alarm",
+    "/etcdserverpb.Maintenance/MoveLeader",
+];
 /// These streams end by themselves, so they may finish while the member drains.
 const FINITE_STREAMS: [&str; 2] =
     ["/etcdserverpb.KV/RangeStream", "/etcdserverpb.Maintenance/Snapshot"];
@@ -53,8 +65,8 @@ const READS: [&str; 12] = [
     "Top",
 ];
 
-const API_VERSIONS: [&str; 11] =
-    ["3.0", "3.1", "3.2", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8", "3.9", "unknown"];
+const API_VERSIONS: [&str; 12] =
+    ["3.0", "3.1", "3.2", "3.3", "3.4", "3.5", "3.6", "3.7", "3.8", "3.9", "unknown", CLIENT_LABEL];
 
 pub struct Method {
     pub path: Arc<str>,
@@ -63,6 +75,7 @@ pub struct Method {
     pub need: Need,
     pub needs_cluster: bool,
     pub needs_voter: bool,
+    pub needs_keys: bool,
     pub is_open_ended: bool,
     pub is_lock_or_election: bool,
     pub is_read: bool,
@@ -148,6 +161,7 @@ impl Methods {
                         .any(|start| path.starts_with(start)),
                     needs_voter: !path.starts_with("/grpc.")
                         && !SERVED_BY_LEARNERS.contains(&&*path),
+                    needs_keys: !SERVED_WHILE_SEEDING.iter().any(|start| path.starts_with(start)),
                     is_open_ended: descriptor.is_server_streaming()
                         && !FINITE_STREAMS.contains(&&*path),
                     is_lock_or_election: QUEUEING.contains(&&*path),
@@ -196,7 +210,9 @@ impl Method {
         let version = headers.get("client-api-version").and_then(|value| value.to_str().ok());
         let minor =
             version.and_then(|text| text.strip_prefix("3.")?.split('.').next()?.parse().ok());
-        let place = minor.unwrap_or(usize::MAX).min(API_VERSIONS.len() - 1);
+        let is_standby = version == Some(CLIENT_LABEL);
+        let place =
+            minor.unwrap_or(usize::MAX).min(API_VERSIONS.len() - 2) + usize::from(is_standby);
         let counter = self.by_version[place].get_or_init(|| {
             let kind = if self.descriptor.is_server_streaming() { "stream" } else { "unary" };
             self.shared.by_version.with_label_values(&[kind, API_VERSIONS[place]])

@@ -30,6 +30,7 @@ pub fn check(alarms: &[AlarmMember], command: &Kind) -> Result<(), Error> {
             | Kind::Members(_)
             | Kind::FeatureLevel(_)
             | Kind::Digest(_)
+            | Kind::Standby(_)
             | Kind::LeaseCheckpoints(_)
     );
     if raised(AlarmType::Corrupt) && touches_data {

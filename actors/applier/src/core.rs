@@ -15,7 +15,7 @@ use quorate_proto::quorate::command::Kind;
 use quorate_proto::quorate::{Cluster, Command, EntryHeader, auth_change};
 use quorate_runtime::{Fault, Span, Time};
 
-use crate::{alarms, events, members};
+use crate::{alarms, events, members, phases};
 
 /// Room for this many is made at once. A long queue may be cut into short batches by auth entries.
 const BATCH_ENTRIES_EXPECTED: usize = 256;
@@ -191,7 +191,8 @@ impl Core {
             .and_then(|command| command.kind)
             .ok_or_else(unreadable)?;
         step.name = command.name();
-        let checks = alarms::check(&self.cluster.alarms, &command)
+        let checks = phases::check(&self.cluster, &command)
+            .and_then(|()| alarms::check(&self.cluster.alarms, &command))
             .and_then(|()| self.access.command(&caller, &command))
             .inspect_err(|refusal| span.fail(refusal));
         step.non_root_account = self.access.limited(&caller);
@@ -221,6 +222,11 @@ impl Core {
                 Outcome::Nothing
             }),
             Kind::Digest(_) => Action::Digest,
+            Kind::Standby(state) => self.record(&step.author, |cluster| {
+                cluster.standby = Some(state.into());
+                Outcome::Nothing
+            }),
+            Kind::SourceChange(change) => Action::SourceChange(change.kind.ok_or_else(unreadable)?),
             Kind::Members(change) if change.kind.is_none() => return Err(unreadable()),
             Kind::Members(change) => self.record(&step.author, |cluster| {
                 members::change(cluster, change);
@@ -247,6 +253,8 @@ mod tests {
     use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
     use quorate_proto::etcdserverpb::request_op::Request;
     use quorate_proto::etcdserverpb::{self as pb, AlarmType};
+    use quorate_proto::quorate::{SourceChange, StandbyState, source_change};
+    use quorate_proto::quoratepb::StandbyPhase;
 
     use super::*;
 
@@ -298,6 +306,28 @@ mod tests {
         let mut core = Core::new(LogIndex(1), Arc::default(), Arc::default());
         refusal(&mut core, alarm(AlarmAction::Activate, AlarmType::Corrupt));
         assert_eq!(refusal(&mut core, Kind::DeleteRange(Default::default())), Some(Error::Corrupt));
+    }
+
+    #[test]
+    fn a_phase_admits_either_own_writes_or_the_sources_and_follows_only_the_one_before_it() {
+        let mut core = Core::new(LogIndex(1), Arc::default(), Arc::default());
+        let put = || Kind::Put(Default::default());
+        let copy =
+            || Kind::SourceChange(SourceChange { kind: Some(source_change::Kind::Compact(1)) });
+        assert_eq!(phases::check(&core.cluster, &copy()), Err(Error::PhaseChanged));
+
+        let held = StandbyState::default().then(StandbyPhase::HandingOver);
+        Arc::make_mut(&mut core.cluster).standby = Some(held.clone().into());
+        assert_eq!(refusal(&mut core, put()), Some(Error::NotPrimary));
+        assert_eq!(phases::check(&core.cluster, &copy()), Err(Error::PhaseChanged));
+
+        let following = held.then(StandbyPhase::Following);
+        assert_eq!(phases::check(&core.cluster, &Kind::Standby(following.clone())), Ok(()));
+        Arc::make_mut(&mut core.cluster).standby = Some(following.into());
+        assert_eq!(refusal(&mut core, put()), Some(Error::NotPrimary));
+        assert_eq!(phases::check(&core.cluster, &copy()), Ok(()));
+        let abandoned = Kind::Standby(held.then(StandbyPhase::Primary));
+        assert_eq!(refusal(&mut core, abandoned), Some(Error::PhaseChanged));
     }
 
     #[test]

@@ -40,6 +40,9 @@ pub fn log_changes(before: &Cluster, after: &Cluster, author: &Author) {
     if after.feature_level != before.feature_level {
         tracing::info!("feature-level" = after.feature_level, "raised the cluster's feature level");
     }
+    if after.phase() != before.phase() {
+        tracing::info!(from = before.phase().name(), to = after.phase().name(), "changed phase");
+    }
     for (has, lacks, message) in
         [(after, before, "alarm raised"), (before, after, "alarm disarmed")]
     {
@@ -55,6 +58,7 @@ pub fn log_changes(before: &Cluster, after: &Cluster, author: &Author) {
 pub fn log_auth_change(change: &Kind, author: &Author, keys: KeyDisplay) {
     let (message, user_name, role_name) = match change {
         Kind::Login(_) => return,
+        Kind::Replace(_) => ("copied the source's users and roles", None, None),
         Kind::Enable(_) => ("enabled authentication", None, None),
         Kind::Disable(_) => ("disabled authentication", None, None),
         Kind::UserAdd(to) => ("added a user", Some(&to.name), None),

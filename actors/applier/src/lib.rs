@@ -1,4 +1,4 @@
-//! The applier owns the applied index, the membership and the alarms.
+//! The applier owns the applied index, the membership, the alarms and a standby's phase.
 //!
 //! It receives committed entries from the raft node. It decodes each, checks it against the alarms and
 //! the caller's permissions as of that entry, and sends the results to the store in batches of
@@ -23,6 +23,7 @@ mod alarms;
 mod core;
 mod events;
 mod members;
+mod phases;
 mod shell;
 
 pub use crate::core::{Core, Effect};

@@ -68,9 +68,12 @@ impl Authenticator {
             return Err(Error::NoPasswordUser);
         }
         self.passwords.verify(password, account.user.password.clone()).await?;
+        self.issue(user, account.password_revision)
+    }
 
-        // The password may have changed meanwhile. For a simple token that is checked at apply.
-        let password_revision = account.password_revision;
+    /// For a user whose password has been checked. It may have changed meanwhile, and for a simple
+    /// token that is checked at apply.
+    pub fn issue(&self, user: String, password_revision: u64) -> Result<Issued, Error> {
         if let Some(jwt) = &self.jwt {
             let latest = self.access.borrow().clone();
             let account = latest.accounts.get(&user);

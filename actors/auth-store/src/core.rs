@@ -9,11 +9,11 @@ use quorate_model::access::{Access, Account, ROOT};
 use quorate_model::{Error, KeyRange};
 use quorate_proto::authpb::{Permission, Role, User};
 use quorate_proto::etcdserverpb as pb;
-use quorate_proto::quorate::Login;
 use quorate_proto::quorate::auth_change::Kind;
+use quorate_proto::quorate::{AuthTable, Login};
 use quorate_runtime::{Fault, Time};
 
-use crate::{Tokens, records};
+use crate::{Tokens, copied, records};
 
 pub struct Core {
     access: Arc<Access>,
@@ -38,6 +38,7 @@ impl Core {
             AuthRequest::Change(Kind::Login(login), _) => {
                 self.login(login, now).map(|()| Vec::new())
             }
+            AuthRequest::Change(Kind::Replace(table), _) => Ok(self.replace(table)),
             AuthRequest::Change(change, _) => self.change(change),
             AuthRequest::Restore(records) => {
                 self.access = Arc::new(records::load(records)?);
@@ -60,6 +61,16 @@ impl Core {
             .ok_or(Error::AuthFailed)?;
         self.tokens.add(login, now);
         Ok(())
+    }
+
+    /// Takes the users and roles of a standby's source.
+    fn replace(&mut self, table: AuthTable) -> Vec<AuthRecord> {
+        let Some(access) = copied::merge(&self.access, table) else { return Vec::new() };
+        if !access.enabled {
+            self.tokens.clear();
+        }
+        let before = std::mem::replace(&mut self.access, Arc::new(access));
+        records::difference(&before, &self.access)
     }
 
     /// Works on a copy, so a refusal leaves no trace.
@@ -159,7 +170,7 @@ impl Draft {
                 refuse_if(revoked.count() == 0, Error::PermissionNotGranted)?;
                 self.set_role(&role, permissions);
             }
-            Kind::Login(_) => unreachable!("a login changes no record"),
+            Kind::Login(_) | Kind::Replace(_) => unreachable!("these need no draft"),
         }
         Ok(())
     }

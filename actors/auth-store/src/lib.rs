@@ -13,6 +13,7 @@
 //! hashing and comparing passwords, and issuing and verifying tokens.
 
 mod authenticator;
+mod copied;
 mod core;
 mod es512;
 mod jwt;

@@ -16,7 +16,8 @@ fn record(kind: u8, name: &str, message: Option<&impl Message>) -> AuthRecord {
 }
 
 pub fn state(access: &Access) -> AuthRecord {
-    record(b's', "", Some(&AuthState { enabled: access.enabled, revision: access.revision }))
+    let Access { enabled, revision, passwords_are_stale, .. } = *access;
+    record(b's', "", Some(&AuthState { enabled, revision, passwords_are_stale }))
 }
 
 pub fn user(access: &Access, name: &str) -> AuthRecord {
@@ -37,6 +38,14 @@ pub fn dump(access: &Access) -> Vec<AuthRecord> {
     roles.chain([state(access)]).chain(users).collect()
 }
 
+/// The records that turn one table into another.
+pub fn difference(before: &Access, after: &Access) -> Vec<AuthRecord> {
+    let roles = before.roles.keys().filter(|name| !after.roles.contains_key(*name));
+    let users = before.accounts.keys().filter(|name| !after.accounts.contains_key(*name));
+    let gone = roles.map(|name| role(after, name)).chain(users.map(|name| user(after, name)));
+    gone.chain(dump(after)).collect()
+}
+
 /// The records come in key order, so every role is there before the users who hold it.
 pub fn load(records: Vec<AuthRecord>) -> Result<Access, Fault> {
     let mut access = Access { revision: 1, ..Access::default() };
@@ -52,8 +61,9 @@ fn add(access: &mut Access, key: &[u8], value: Bytes) -> Option<()> {
     let name = String::from_utf8(name.to_vec()).ok()?;
     match kind {
         b's' => {
-            let AuthState { enabled, revision } = AuthState::decode(value).ok()?;
-            (access.enabled, access.revision) = (enabled, revision);
+            let AuthState { enabled, revision, passwords_are_stale } =
+                AuthState::decode(value).ok()?;
+            *access = Access { enabled, revision, passwords_are_stale, ..std::mem::take(access) };
         }
         b'r' => drop(access.roles.insert(name, Arc::new(Role::decode(value).ok()?))),
         b'u' => {

@@ -1,5 +1,5 @@
 //! Auto-compaction. Every member notes its revision now and then, so that a new leader carries on
-//! where the last left off. Only the leader compacts.
+//! where the last left off. Only a primary's leader compacts.
 //!
 //! With a retention of 10 hours, a sample is taken every 6 minutes. The first compaction is at 10:00,
 //! at the revision of 0:00, and the next at 11:00, at that of 1:00. With a retention of 1,000
@@ -36,7 +36,10 @@ pub fn resume(step: CompactionStep, cx: &mut StepContext<CompactionStep>) {
     let (now, store) = (cx.seen.now, cx.seen.store);
     let window = match step {
         CompactionStep::Due(mut window) => {
-            match window.note(now, store.revision).filter(|_| cx.leads()) {
+            match window
+                .note(now, store.revision)
+                .filter(|_| cx.leads() && cx.seen.cluster.is_primary())
+            {
                 Some(target) if target > store.compacted => {
                     let Revision(revision) = target;
                     tracing::info!(revision, "starting auto {} compaction", window.mode());

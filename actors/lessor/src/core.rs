@@ -109,6 +109,11 @@ impl Core {
         self.access = access;
     }
 
+    /// Only a primary counts down.
+    pub fn suspend(&mut self, is_suspended: bool, now: Time) {
+        self.table.suspend(is_suspended, now);
+    }
+
     pub fn leading(&mut self, leading: Leading, now: Time) {
         self.table.leading(leading, now);
     }

@@ -11,6 +11,7 @@ use quorate_messages::lease::{
 };
 use quorate_messages::query::StoreQuery;
 use quorate_model::access::Access;
+use quorate_proto::quorate::Cluster;
 use quorate_runtime::{Batch, Clock, Halt, Inbox, Lifeline, Metrics, Time, receives};
 use tokio::sync::watch;
 
@@ -20,6 +21,7 @@ use crate::core::{Core, Event, TICK};
 pub struct Inputs {
     pub store: watch::Receiver<StoreStatus>,
     pub access: watch::Receiver<Arc<Access>>,
+    pub cluster: watch::Receiver<Arc<Cluster>>,
     pub clock: Clock,
 }
 
@@ -68,6 +70,7 @@ impl Lessor {
     fn step(&mut self, ctx: &mut Context<Self>, input: impl FnOnce(&mut Core, Time)) {
         let (store, now) = (*self.inputs.store.borrow_and_update(), self.inputs.clock.now());
         self.core.observe(store, self.inputs.access.borrow().clone());
+        self.core.suspend(!self.inputs.cluster.borrow().is_primary(), now);
         input(&mut self.core, now);
 
         let effects = self.core.advance(now);

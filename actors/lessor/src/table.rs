@@ -20,6 +20,8 @@ pub struct LeaseTable {
     leases: Leases,
     leading: Option<Term>,
     applied_term: Term,
+    /// A standby's leases run out on its source.
+    is_suspended: bool,
     /// Present while this member leads and has applied all that earlier leaders committed.
     leader: Option<LeaderState>,
 }
@@ -27,7 +29,15 @@ pub struct LeaseTable {
 impl LeaseTable {
     /// `grace` is added to every lease when leadership changes.
     pub fn new(grace: Duration) -> Self {
-        Self { grace, leases: Leases::new(), leading: None, applied_term: Term(0), leader: None }
+        let (leases, leading, applied_term, is_suspended, leader) = Default::default();
+        Self { grace, leases, leading, applied_term, is_suspended, leader }
+    }
+
+    /// When the suspension ends, the countdowns begin as they do for a new leader.
+    pub fn suspend(&mut self, is_suspended: bool, now: Time) {
+        if std::mem::replace(&mut self.is_suspended, is_suspended) != is_suspended {
+            self.review_leadership(now);
+        }
     }
 
     pub fn leading(&mut self, Leading(term): Leading, now: Time) {
@@ -62,7 +72,7 @@ impl LeaseTable {
     }
 
     fn review_leadership(&mut self, now: Time) {
-        let term = self.leading.filter(|term| *term == self.applied_term);
+        let term = self.leading.filter(|term| *term == self.applied_term && !self.is_suspended);
         self.leader
             .take_if(|leader| Some(leader.term) != term)
             .into_iter()
@@ -101,7 +111,8 @@ impl LeaseTable {
     }
 
     fn leader_and_lease(&mut self, id: LeaseId) -> Result<(&mut LeaderState, &LeaseRecord), Error> {
-        let leader = self.leader.as_mut().ok_or(Error::NotLeader)?;
+        let refusal = if self.is_suspended { Error::NotPrimary } else { Error::NotLeader };
+        let leader = self.leader.as_mut().ok_or(refusal)?;
         Ok((leader, self.leases.get(&id).ok_or(Error::LeaseNotFound)?))
     }
 

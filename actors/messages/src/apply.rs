@@ -6,7 +6,7 @@ use bytes::Bytes;
 use quorate_model::access::{Access, Account};
 use quorate_model::{Author, Error, LogIndex, Revision, Term};
 use quorate_proto::etcdserverpb as pb;
-use quorate_proto::quorate::{Cluster, LeaseCheckpoints, LeaseGrantId};
+use quorate_proto::quorate::{Cluster, LeaseCheckpoints, LeaseGrantId, source_change};
 use quorate_runtime::{TraceContext, one_way};
 
 use crate::auth::AuthRecord;
@@ -72,6 +72,7 @@ pub enum Action {
     LeaseRevoke(pb::LeaseRevokeRequest),
     LeaseExpire(LeaseGrantId),
     LeaseCheckpoints(LeaseCheckpoints),
+    SourceChange(source_change::Kind),
     /// The applier changed its own state, which the store commits with the entry's index.
     SaveCluster(Cluster, Outcome),
     /// The auth store changed these records, and the table that it publishes.

@@ -20,6 +20,13 @@ pub struct LeaseRecord {
     pub spent: Duration,
 }
 
+impl LeaseRecord {
+    /// No entry granted it: a key that a standby copied has named it, and its TTL is yet to be looked up.
+    pub fn is_provisional(&self) -> bool {
+        self.granted_at == LogIndex(0)
+    }
+}
+
 /// From the store, before the changes are visible to anyone else.
 #[derive(Debug, PartialEq, Eq)]
 pub struct LeaseChanges {

@@ -11,6 +11,7 @@
 //! | [`lease`] | the lessor |
 //! | [`watch`] | the watch hub |
 //! | [`coordinator`] | the coordinator |
+//! | [`standby`] | the standby actor |
 //! | [`peer`], [`snapshot`] | the transport and its forwarder |
 //!
 //! All messages are one-way. One that wants an answer carries a [`Reply`], and whatever is done for
@@ -32,6 +33,7 @@ pub mod membership;
 pub mod peer;
 pub mod query;
 pub mod snapshot;
+pub mod standby;
 pub mod watch;
 
 mod disk;

@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use quorate_proto::authpb::{Role, User, permission::Type};
 use quorate_proto::etcdserverpb::{self as pb, request_op::Request};
-use quorate_proto::quorate::{auth_change, command::Kind};
+use quorate_proto::quorate::command::Kind;
 
 use crate::{Caller, Error, KeyRange, KeySet};
 
@@ -22,6 +22,8 @@ pub struct Access {
     pub enabled: bool,
     /// Rises with every change to users and roles.
     pub revision: u64,
+    /// A standby has this revision's users and roles, and an earlier one's password hashes.
+    pub passwords_are_stale: bool,
     pub accounts: BTreeMap<String, Arc<Account>>,
     pub roles: BTreeMap<String, Arc<Role>>,
 }
@@ -104,6 +106,11 @@ fn permit(permitted: bool) -> Result<(), Error> {
 }
 
 impl Access {
+    /// Rises with every change. Turning authentication on is the one that keeps the revision.
+    pub fn version(&self) -> (u64, bool) {
+        (self.revision, self.enabled)
+    }
+
     /// The caller's name, or `None` if nothing is to be checked.
     fn name<'c>(&self, caller: &'c Caller) -> Result<Option<&'c str>, Error> {
         match caller {
@@ -206,9 +213,7 @@ impl Access {
             }
             Kind::Txn(txn) => self.txn(caller, txn),
             Kind::LeaseGrant(_) | Kind::LeaseRevoke(_) => self.user(caller),
-            Kind::Auth(change) if !matches!(change.kind, Some(auth_change::Kind::Login(_))) => {
-                self.root(caller)
-            }
+            Kind::Auth(_) if command.is_for_the_primary() => self.root(caller),
             Kind::Compact(_) | Kind::Alarm(_) => self.root(caller),
             // Raft has acted on it by now, so the leader asked for root before it proposed.
             Kind::Members(_) => Ok(()),
@@ -217,6 +222,8 @@ impl Access {
             | Kind::LeaseCheckpoints(_)
             | Kind::Publish(_)
             | Kind::FeatureLevel(_)
+            | Kind::Standby(_)
+            | Kind::SourceChange(_)
             | Kind::Digest(_) => permit(*caller == Caller::Internal),
         }
     }

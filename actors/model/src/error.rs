@@ -104,6 +104,13 @@ errors! {
     BadTransferee => FailedPrecondition, "etcdserver: bad leader transferee";
     TransferTimeout => Unknown, "etcdserver: request timed out, leader transfer took too long";
 
+    Seeding => Unavailable, "etcdserver: the standby is being seeded from its source";
+    SourceUnavailable => Unavailable, "etcdserver: the standby cannot reach its source";
+    /// The request has had no effect, and goes to the source or waits.
+    NotPrimary => Unavailable, "etcdserver: the cluster is a standby";
+    PhaseChanged => Aborted, "etcdserver: the standby's phase has changed";
+    Diverged => DataLoss, "etcdserver: the source's history is not the one that the standby has copied";
+
     NoLeader => Unavailable, "etcdserver: no leader";
     NotLeader => FailedPrecondition, "etcdserver: not leader";
     LeaderChanged => Unavailable, "etcdserver: leader changed";

@@ -40,16 +40,26 @@ impl ReadView {
         if revision > self.revision() {
             return Err(Error::FutureRevision);
         }
+        self.move_compaction_point(revision);
+        Ok(())
+    }
+
+    pub(crate) fn move_compaction_point(&mut self, revision: Revision) {
         // What was kept for being at the old point has to be visited again.
         let revisit = Position::start_of(self.compacted().max(Revision(0)));
         self.move_sweep_to(self.sweep_position().min(revisit));
         let progress = &mut self.view_mut().progress;
         (progress.compacted, progress.replaced_values) = (revision.0, 0);
-        Ok(())
+    }
+
+    /// A standby takes a snapshot's compaction point first. Until its versions reach that point, they
+    /// are a state that the source never had, and more may be added behind a sweep.
+    pub(crate) fn is_incomplete(&self) -> bool {
+        self.compacted() > self.revision()
     }
 
     pub(crate) fn needs_sweeping(&self) -> bool {
-        !is_swept(&self.view.progress, self.compacted())
+        !self.is_incomplete() && !is_swept(&self.view.progress, self.compacted())
     }
 
     /// Returns how many versions it removed.

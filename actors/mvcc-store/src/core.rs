@@ -320,7 +320,10 @@ impl Core {
             (progress.applied_index, progress.applied_term) = (index.0, term.0);
             self.unreported_bytes += weight;
 
-            if store.compacted() != compacted && !std::mem::replace(&mut self.hashing, true) {
+            if store.compacted() != compacted
+                && !store.is_incomplete()
+                && !std::mem::replace(&mut self.hashing, true)
+            {
                 effects
                     .reads
                     .push(ReadJob { store: store.fork()?, task: ReadTask::Hash(compacted) });

@@ -43,6 +43,32 @@ fn position_of(key: &[u8]) -> Option<Position> {
     })
 }
 
+/// A row of a snapshot, which comes after the version at `last`.
+pub fn parse_etcd_row<'a>(
+    last: Position,
+    key: &[u8],
+    value: &'a [u8],
+) -> Result<(Position, KeyValueFields<'a>), Fault> {
+    let damaged = |what: &str| {
+        let after = last.revision;
+        Fault::new(format_args!("the snapshot is damaged: the row after revision {after} {what}"))
+    };
+    let position = position_of(key).ok_or_else(|| damaged("has no valid revision"))?;
+    if (position.revision, position.sub) <= (last.revision, last.sub) {
+        return Err(damaged("is out of order"));
+    }
+    let fields = KeyValueFields::parse(value);
+    // An empty value is the mark of a bumped revision. It counts in hashes, and no request can
+    // name its empty key.
+    let fits = position.tombstone || value.is_empty() || fields.mod_revision == position.revision.0;
+    if !fits || fields.encode().encoded() != value || fields.version > REVISION_MAX {
+        return Err(damaged("is not a key and its value"));
+    }
+    let (key, mod_revision) = (fields.key, position.revision.0);
+    let deletion = KeyValueFields { key, mod_revision, ..Default::default() };
+    Ok((position, if position.tombstone { deletion } else { fields }))
+}
+
 impl KeyVersion<'_> {
     pub(crate) fn as_etcd_stores<T>(&self, take: impl FnOnce(&[u8], &[u8]) -> T) -> T {
         let key = etcd_revision_key(self.position.revision, self.position.sub);
@@ -102,29 +128,7 @@ impl Rebuild {
 
     /// The rows must come in order.
     pub fn add_etcd_row(&mut self, key: &[u8], value: &[u8]) -> Result<(), Fault> {
-        let damaged = |what: &str| {
-            let after = self.builder.last.revision;
-            Fault::new(format_args!(
-                "the snapshot is damaged: the row after revision {after} {what}"
-            ))
-        };
-        let position = position_of(key).ok_or_else(|| damaged("has no valid revision"))?;
-        if !self.builder.comes_next(position) {
-            return Err(damaged("is out of order"));
-        }
-        let mut fields = KeyValueFields::parse(value);
-        // An empty value is the mark of a bumped revision. It counts in hashes, and no request can
-        // name its empty key.
-        let fits =
-            position.tombstone || value.is_empty() || fields.mod_revision == position.revision.0;
-        if !fits || fields.encode().encoded() != value || fields.version > REVISION_MAX {
-            return Err(damaged("is not a key and its value"));
-        }
-        if position.tombstone {
-            let (key, mod_revision) = (fields.key, position.revision.0);
-            fields = KeyValueFields { key, mod_revision, ..Default::default() };
-        }
-
+        let (position, fields) = parse_etcd_row(self.builder.last, key, value)?;
         if self.builder.add_version(position, &fields)? || position.tombstone {
             self.unswept.get_or_insert(position);
         }

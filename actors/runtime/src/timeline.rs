@@ -41,6 +41,8 @@ pub enum Stage {
     Consensus,
     /// Waiting for the leader's answer.
     Leader,
+    /// On a standby: waiting for the source's answer, for its copy, or for a change of phase to end.
+    Source,
     /// Waiting for the store to apply this entry, or earlier ones.
     Apply,
     Read,
@@ -48,8 +50,18 @@ pub enum Stage {
     Reply,
 }
 
-const NAMES: [&str; 9] =
-    ["auth", "receive", "password", "queue", "consensus", "leader", "apply", "read", "reply"];
+const NAMES: [&str; 10] = [
+    "auth",
+    "receive",
+    "password",
+    "queue",
+    "consensus",
+    "leader",
+    "source",
+    "apply",
+    "read",
+    "reply",
+];
 
 #[derive(Debug)]
 struct Laps {

@@ -57,7 +57,7 @@ impl Callers {
     async fn bearer_of(&self, token: &str, envelope: &Envelope) -> Option<Caller> {
         let known_from = self.authenticator.known_from(token);
         if known_from.is_some_and(|index| !self.linearizer.has_applied(index)) {
-            Box::pin(self.linearizer.linearize(envelope)).await.ok()?;
+            Box::pin(self.linearizer.linearize_locally(envelope)).await.ok()?;
         }
         self.authenticator.bearer_of(token)
     }

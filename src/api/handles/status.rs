@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use quorate_messages::apply::StoreStatus;
 use quorate_messages::consensus::RaftStatus;
-use quorate_model::{ClusterId, MemberId, Revision};
+use quorate_model::{ClusterId, Error, MemberId, Revision};
 use quorate_proto::etcdserverpb::ResponseHeader;
 use quorate_proto::quorate::Cluster;
+use quorate_proto::quoratepb::StandbyPhase;
 use tokio::sync::watch;
 
 pub struct MemberStatus {
@@ -36,6 +37,15 @@ impl MemberStatus {
 
     pub fn leads(&self) -> bool {
         self.raft().leader == Some(self.id)
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.cluster.borrow().is_primary()
+    }
+
+    pub fn check_seeded(&self) -> Result<(), Error> {
+        let is_seeding = self.cluster.borrow().phase() == StandbyPhase::Seeding;
+        if is_seeding { Err(Error::Seeding) } else { Ok(()) }
     }
 
     pub fn is_learner(&self) -> bool {

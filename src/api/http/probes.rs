@@ -10,6 +10,7 @@ use http::StatusCode;
 use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use prometheus::{IntCounter, IntCounterVec, IntGaugeVec};
 use quorate_messages::Envelope;
+use quorate_model::Error;
 use quorate_proto::etcdserverpb::{AlarmType, RangeRequest};
 use quorate_runtime::Metrics;
 
@@ -145,7 +146,11 @@ fn unready(probes: &Probes) -> Option<&'static str> {
 async fn read(probes: &Probes, serializable: bool) -> Result<(), String> {
     let request = RangeRequest { key: "health".into(), serializable, ..Default::default() };
     let read = probes.kv.read_range(&Envelope::internal(probes.deadlines.next()), request).await;
-    read.map(drop).map_err(|error| error.to_string())
+    match read {
+        // A restart would only make the seeding begin again.
+        Err(Error::Seeding) if serializable => Ok(()),
+        read => read.map(drop).map_err(|error| error.to_string()),
+    }
 }
 
 async fn probe(probes: Arc<Probes>, probe: &str, checks: &[ProbeCheck], query: Query) -> Response {

@@ -84,7 +84,7 @@ impl Maintenance for MaintenanceService {
         let (envelope, request) = open(request)?;
         let alarms = match (request.action.try_into(), AlarmType::try_from(request.alarm)) {
             (Ok(AlarmAction::Get), _) => {
-                self.linearizer.linearize(&envelope).await?;
+                self.linearizer.linearize_locally(&envelope).await?;
                 let asked_for = |found: &pb::AlarmMember| [0, found.alarm].contains(&request.alarm);
                 self.status.cluster().alarms.iter().copied().filter(asked_for).collect()
             }

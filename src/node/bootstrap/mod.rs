@@ -22,6 +22,7 @@ pub mod new_cluster;
 mod peer_urls;
 mod repair;
 mod srv;
+pub mod standby;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -119,8 +120,11 @@ pub async fn prepare(
                 Some(token) => discovery::register(token, settings).await.map_err(Fault::new)?,
                 None => initial_cluster(settings).await?,
             };
-            let (identity, cluster) =
+            let (mut identity, mut cluster) =
                 new_cluster::initial_membership(settings, &listed).map_err(Fault::new)?;
+            if !settings.standby_of.is_empty() {
+                standby::found(settings, &mut identity, &mut cluster).await.map_err(Fault::new)?;
+            }
             dir.make_member(&identity)?;
             let files = LmdbFiles::open(&dir.snap)?;
             store::create(&files, &cluster)?;
@@ -128,7 +132,9 @@ pub async fn prepare(
         }
     };
     identity::upgrade(&identity, &dir.wal)?;
-    Ok(Storage { is_damaged, ..open(dir, settings, identity, files)? })
+    let storage = open(dir, settings, identity, files)?;
+    standby::check_flag(settings, &storage.recovered.cluster).map_err(Fault::new)?;
+    Ok(Storage { is_damaged, ..storage })
 }
 
 /// Where a member that has run before can fetch a database. The initial cluster may be long out of date,

@@ -22,6 +22,11 @@ impl ReadView {
         if let Some(hash) = cached.filter(|_| requested != Revision(0)) {
             return Ok(*hash);
         }
+        self.hash_history(requested)
+    }
+
+    /// Of the history as it is now, whichever revision is asked for.
+    pub fn hash_history(&self, requested: Revision) -> Result<KvHash, StoreError> {
         let revision = if requested.0 < 0 { requested } else { self.readable(requested.0)? };
         // With no key left, etcd skips nothing, and so counts all that compaction kept.
         let live_at =

@@ -1,6 +1,5 @@
 //! The lease table, and the keys that each lease holds.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,8 +8,6 @@ use quorate_messages::apply::Action;
 use quorate_messages::lease::LeaseRecord;
 use quorate_model::access::Account;
 use quorate_model::{Error, KeyRange, KeySet, LeaseId, LogIndex};
-use quorate_proto::etcdserverpb::TxnRequest;
-use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::quorate::Lease;
 use quorate_runtime::Fault;
 
@@ -28,16 +25,6 @@ fn decode(key: &[u8], value: &[u8]) -> Result<LeaseRecord, Fault> {
         ttl: Duration::from_secs(lease.ttl_s.unsigned_abs()),
         spent: Duration::from_millis(lease.spent_ms),
     })
-}
-
-fn add_leases_of(txn: &TxnRequest, leases: &mut BTreeSet<i64>) {
-    for op in txn.success.iter().chain(&txn.failure) {
-        match &op.request {
-            Some(Request::RequestPut(put)) => leases.extend([put.lease]),
-            Some(Request::RequestTxn(nested)) => add_leases_of(nested, leases),
-            _ => {}
-        }
-    }
 }
 
 impl ReadView {
@@ -62,21 +49,32 @@ impl ReadView {
         })
     }
 
-    /// Reaches both branches of a transaction, at every depth.
     pub(crate) fn check_leases_of(
         &self,
         action: &Action,
         account: &Account,
     ) -> Result<(), StoreError> {
-        let mut leases = BTreeSet::new();
         match action {
-            Action::Put(put) => leases.extend([put.lease]),
-            Action::LeaseRevoke(revoke) => leases.extend([revoke.id]),
-            Action::Txn(txn) => add_leases_of(txn, &mut leases),
-            _ => {}
+            Action::Put(put) => self.check_leases([put.lease], account),
+            Action::LeaseRevoke(revoke) => self.check_leases([revoke.id], account),
+            Action::Txn(txn) => self.check_leases(txn.leases(), account),
+            _ => Ok(()),
         }
+    }
+
+    pub fn check_leases(
+        &self,
+        leases: impl IntoIterator<Item = i64>,
+        account: &Account,
+    ) -> Result<(), StoreError> {
         let mut leases = leases.into_iter().map(LeaseId).filter(|id| *id != LeaseId::NONE);
         leases.try_for_each(|id| self.check_lease_keys(id, account.writable()))
+    }
+
+    pub(crate) fn lease_has_keys(&self, id: LeaseId) -> Result<bool, Fault> {
+        let prefix = lease_row(id);
+        let mut rows = self.scan(Table::LeaseKeys, &prefix)?;
+        Ok(rows.next_row()?.is_some_and(|(row, _)| row.starts_with(&prefix)))
     }
 
     /// In key order.

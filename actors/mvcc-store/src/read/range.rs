@@ -54,6 +54,7 @@ impl ReadView {
     /// The revision that a request means: zero and below stand for the latest.
     pub fn readable(&self, requested: i64) -> Result<Revision, Error> {
         match Revision(requested) {
+            _ if self.is_incomplete() => Err(Error::Seeding),
             Revision(..=0) => Ok(self.revision()),
             at if at > self.revision() => Err(Error::FutureRevision),
             at if at < self.compacted() => Err(Error::Compacted),

@@ -17,7 +17,7 @@ use crate::read::KeyVersion;
 use crate::records::{Position, lease_row};
 
 /// The hub is sent no larger deletion than this.
-const SENT_KEYS_MAX: usize = 128 << 10;
+pub const SENT_KEYS_MAX: usize = 128 << 10;
 
 /// The rows that delete some keys. The keys must come in order.
 struct Tombstones {

@@ -27,7 +27,7 @@ impl ReadView {
         Ok(())
     }
 
-    fn add_version(
+    pub(super) fn add_version(
         &mut self,
         position: Position,
         before: &IndexRow<'_>,

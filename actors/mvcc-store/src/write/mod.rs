@@ -4,6 +4,7 @@
 //! at the new row. A transaction that is refused halfway is undone by going back to the view from before
 //! it, which costs nothing to keep.
 
+mod copies;
 mod deletions;
 mod keys;
 mod leases;
@@ -45,7 +46,8 @@ pub struct WriteCounts {
     pub deletes: u64,
 }
 
-/// One entry's access to the store. All that it changes among the keys gets one revision.
+/// One entry's access to the store. All that it changes among the keys gets one revision, unless it
+/// copies a source's.
 pub struct EntryWriter<'a> {
     store: &'a mut ReadView,
     /// The revision that this entry's changes get.
@@ -129,6 +131,7 @@ impl<'a> EntryWriter<'a> {
             Action::Digest => return Ok(Outcome::Index(self.store.applied().next())),
             Action::NoChange(result) => return Ok(result?),
             Action::Compact(revision) => self.store.compact(revision)?,
+            Action::SourceChange(change) => self.copy(change)?,
             Action::LeaseGrant(grant) => self.grant(&grant)?,
             Action::LeaseRevoke(revoke) => self.revoke(LeaseId(revoke.id))?,
             Action::LeaseExpire(grant) => self.expire(grant)?,

@@ -1,0 +1,169 @@
+//! A client of another cluster, with root's rights.
+//!
+//! It has one session at a time, with whichever member first proved that it reaches a quorum. A call that
+//! gets no answer abandons the session, and the next call opens another. A call is sent again here only
+//! if it is a read, or certainly had no effect.
+
+mod auth;
+mod error;
+mod keys;
+mod leases;
+mod maintenance;
+mod rounds;
+mod session;
+mod watch;
+mod writes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use quorate_model::{ClusterId, Error, Revision};
+use tokio::time::timeout;
+use tonic::Status;
+
+use rounds::Rounds;
+use session::RemoteSession;
+
+pub use error::RemoteError;
+pub use keys::RemotePosition;
+pub use session::Dial;
+pub use watch::{Changes, Watched};
+
+/// A member that takes longer over a small read is left for another.
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+/// It covers a TLS handshake and a password's check.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// So many calls are under way at once, where each lease or user needs its own.
+const LOOKUPS_IN_FLIGHT: usize = 64;
+
+type Opened = Result<Arc<RemoteSession>, RemoteError>;
+
+pub struct RemoteCluster {
+    dial: Arc<dyn Dial>,
+    endpoints: Vec<String>,
+    /// With zero, any cluster will do.
+    cluster_id: u64,
+    session: ArcSwapOption<RemoteSession>,
+    connecting: Rounds<Opened>,
+    revisions: Rounds<Result<Revision, RemoteError>>,
+    auth_versions: Rounds<Result<(u64, bool), RemoteError>>,
+}
+
+impl RemoteCluster {
+    pub fn new(dial: Arc<dyn Dial>, endpoints: Vec<String>, cluster_id: u64) -> Self {
+        let (session, connecting, revisions, auth_versions) = Default::default();
+        Self { dial, endpoints, cluster_id, session, connecting, revisions, auth_versions }
+    }
+
+    pub(crate) fn is(&self, endpoints: &[String], cluster_id: u64) -> bool {
+        self.cluster_id == cluster_id && self.endpoints == endpoints
+    }
+
+    pub async fn cluster_id(&self) -> Result<u64, RemoteError> {
+        Ok(self.session().await?.cluster_id)
+    }
+
+    async fn session(&self) -> Opened {
+        let open = || self.session.load_full().filter(|session| !session.abandoned.is_cancelled());
+        if let Some(session) = open() {
+            return Ok(session);
+        }
+        let connect = async {
+            let Some(session) = open() else { return self.connect().await };
+            Ok(session)
+        };
+        self.connecting.next(Box::pin(connect)).await
+    }
+
+    async fn connect(&self) -> Opened {
+        let mut attempts = FuturesUnordered::new();
+        self.endpoints.iter().for_each(|endpoint| attempts.push(self.open_session(endpoint)));
+        let mut failures = Vec::new();
+        while let Some(attempt) = attempts.next().await {
+            match attempt.map(Arc::new) {
+                Ok(session) => {
+                    self.session.store(Some(session.clone()));
+                    return Ok(session);
+                }
+                Err(cause) => failures.push(cause),
+            }
+        }
+        failures.sort();
+        let none = failures.is_empty().then(|| "no endpoints are set; see --standby-of".to_owned());
+        Err(RemoteError::NotSent(none.unwrap_or_else(|| failures.join("; "))))
+    }
+
+    async fn open_session(&self, endpoint: &str) -> Result<RemoteSession, String> {
+        let cause = match timeout(CONNECT_TIMEOUT, RemoteSession::open(&*self.dial, endpoint)).await
+        {
+            Ok(Ok(session)) if [0, session.cluster_id].contains(&self.cluster_id) => {
+                return Ok(session);
+            }
+            Ok(Ok(session)) => format!(
+                "it is a member of cluster {}, and not of {}",
+                ClusterId(session.cluster_id),
+                ClusterId(self.cluster_id)
+            ),
+            Ok(Err(RemoteError::Refused(error))) => explain_refusal(error),
+            Ok(Err(error)) => self.dial.diagnose(endpoint).await.unwrap_or(error.to_string()),
+            Err(_) => format!("no linearizable read was answered in {CONNECT_TIMEOUT:?}"),
+        };
+        Err(format!("{endpoint}: {cause}"))
+    }
+
+    /// Makes a call once, or twice if the first needed a new login.
+    async fn send<T, F>(&self, call: impl Fn(Arc<RemoteSession>) -> F) -> Result<T, RemoteError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let mut has_logged_in_again = false;
+        loop {
+            let session = self.session().await?;
+            let error = match call(session.clone()).await {
+                Ok(answer) => return Ok(answer),
+                Err(status) => RemoteError::from(status),
+            };
+            let logs_in = error.calls_for_a_login() && !has_logged_in_again;
+            if logs_in || !matches!(error, RemoteError::Refused(_)) {
+                session.abandoned.cancel();
+            }
+            if !logs_in {
+                return Err(error);
+            }
+            has_logged_in_again = true;
+        }
+    }
+
+    /// For a small call that may be repeated. If one member does not answer it, another is asked.
+    async fn read<T, F>(&self, call: impl Fn(Arc<RemoteSession>) -> F) -> Result<T, RemoteError>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let limited = |session| {
+            let answer = timeout(READ_TIMEOUT, call(session));
+            async { answer.await.unwrap_or_else(|_| Err(Error::Timeout.into())) }
+        };
+        self.session().await?;
+        match self.send(&limited).await {
+            Err(RemoteError::NotSent(_) | RemoteError::UnknownOutcome(_)) => {
+                self.send(&limited).await
+            }
+            answer => answer,
+        }
+    }
+}
+
+fn explain_refusal(error: Error) -> String {
+    match error {
+        Error::UserEmpty => {
+            "authentication is on there, so a user with the root role is needed, by a password or a certificate".into()
+        }
+        Error::PermissionDenied | Error::UserNotFound => {
+            "the user, or the certificate's common name, does not have the root role there".into()
+        }
+        other => other.to_string(),
+    }
+}

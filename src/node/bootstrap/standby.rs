@@ -1,0 +1,66 @@
+//! What `--standby-of` means for a start. A cluster is a standby from its first entry on, or by a
+//! hand-over, so the flag never replaces data that a cluster has of its own.
+
+use std::sync::Arc;
+
+use quorate_model::FeatureLevel;
+use quorate_proto::quorate::{Cluster, StandbyState};
+use quorate_proto::quoratepb::StandbyPhase;
+use quorate_standby::SourceLink;
+use quorate_transport::Identity;
+
+use crate::config::Settings;
+use crate::net::remote::RemoteDialer;
+
+/// Goes into a standby's cluster id, so that a founder without the flag is not taken for a peer.
+const CLUSTER_ID_MARK: u64 = u64::from_be_bytes(*b"\0standby");
+
+/// Fails if one of the files cannot be used.
+pub fn source_link(settings: &Settings) -> Result<SourceLink, String> {
+    let dialer = RemoteDialer::new(settings.source_client())?;
+    Ok(SourceLink::new(Arc::new(dialer), settings.standby_of.clone()))
+}
+
+/// For a founder, before it writes anything.
+pub async fn found(
+    settings: &Settings,
+    identity: &mut Identity,
+    cluster: &mut Cluster,
+) -> Result<(), String> {
+    let source = source_link(settings)?.other(settings.standby_of.clone(), 0);
+    let checked = source.check_as_source(settings.data_bytes_max()).await;
+    checked
+        .map_err(|cause| format!("cannot follow the source that --standby-of names: {cause}"))?;
+    identity.cluster_id.0 ^= CLUSTER_ID_MARK;
+    cluster.standby = Some(StandbyState::default().then(StandbyPhase::Seeding).into());
+    cluster.feature_level = FeatureLevel::FORMAT_2.0;
+    Ok(())
+}
+
+pub fn check_flag(settings: &Settings, cluster: &Cluster) -> Result<(), String> {
+    let state = cluster.standby_state();
+    match state.phase() {
+        _ if settings.standby_of.is_empty() => {}
+        _ if cluster.standby.is_none() => {
+            return Err(format!(
+                "--standby-of is for a new cluster, and the one in {} has data of its own; remove \
+                 the flag, or start every member with an empty data directory",
+                settings.data_dir().display()
+            ));
+        }
+        StandbyPhase::Primary if state.source_cluster_id == 0 => {
+            tracing::info!("--standby-of has no effect: this cluster is a primary");
+        }
+        StandbyPhase::Primary => {
+            tracing::info!(
+                "this cluster has been promoted, so --standby-of only has it watch its former source"
+            );
+        }
+        _ if state.handed_over => tracing::info!(
+            source = state.source_endpoints.join(","),
+            "--standby-of has no effect: this cluster follows the one that it handed over to"
+        ),
+        _ => {}
+    }
+    Ok(())
+}
