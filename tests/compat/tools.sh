@@ -25,6 +25,19 @@ build_pinned_tools() {
     build_tool benchmark go.etcd.io/etcd/v3/tools/benchmark
 }
 
+# Builds $COMPAT_BIN/etcd-3.5 and etcd-3.6. Each release needs its own versions of etcd's libraries,
+# and so is pinned in a module of its own.
+build_older_etcds() {
+    local module programs
+    echo "Building older releases of etcd; the first time takes a few minutes." >&2
+    for module in "$root"/tests/compat/releases/*; do
+        programs=$COMPAT_BIN/etcd-${module##*/}
+        go -C "$module" build -o "$programs/etcd" go.etcd.io/etcd/server/v3
+        go -C "$module" build -o "$programs/etcdctl" go.etcd.io/etcd/etcdctl/v3
+        go -C "$module" build -o "$programs/etcdutl" go.etcd.io/etcd/etcdutl/v3
+    done
+}
+
 build_quorate() {
     if [[ -z ${QUORATE_BIN:-} ]]; then
         (cd "$root" && cargo build --release --locked)
