@@ -24,7 +24,7 @@ use quorate_transport::Identity;
 use super::directories::io_fault;
 
 const FORMAT_VERSION: u32 = 2;
-const FILE_NAME: &str = "identity";
+pub const FILE_NAME: &str = "identity";
 
 pub fn generate(cluster_id: ClusterId, member_id: MemberId) -> Identity {
     Identity { cluster_id, member_id, data_dir_id: rand::random::<NonZero<u64>>().get() }

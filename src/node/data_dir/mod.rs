@@ -23,9 +23,8 @@ use quorate_transport::Identity;
 
 use crate::backup::BackupFile;
 use crate::config::Settings;
-use directories::has_file_ending;
 
-pub use directories::{create, io_fault, lock};
+pub use directories::{create, has_file_ending, io_fault, lock};
 
 /// A restore builds `member` under this name.
 pub const UNFINISHED_RESTORE: &str = "member.restoring";
@@ -65,7 +64,7 @@ impl DataDir {
         if has_file_ending(&wal, "wal")? || BackupFile::is_etcds(&database) {
             return Err(Fault::new(format_args!(
                 "{root} is etcd's own data directory, which Quorate cannot open; it has not been \
-                 changed. Take a backup with `etcdctl snapshot save`, and make a new directory from \
+                 changed. Take a backup with `quorate snapshot save`, and make a new directory from \
                  it with `quorate snapshot restore`"
             )));
         }
