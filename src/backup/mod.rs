@@ -17,10 +17,14 @@
 //! meta    consistent_index             the last log entry that was applied
 //! ```
 //!
-//! `schema` names all the buckets. The index by key is not stored, and a restore builds it.
+//! `schema` names all the buckets. The index by key is not stored, and a restore builds it. `downgrade`
+//! rewrites a backup for an older etcd.
 
 mod bolt;
+mod checksum;
+mod downgrade;
 mod export;
+mod members;
 mod restore;
 mod schema;
 mod source;
@@ -34,7 +38,10 @@ use std::io;
 use quorate_runtime::Fault;
 
 pub use bolt::{measure, write};
+pub use checksum::ChecksumVerifier;
+pub use downgrade::{Downgrade, EtcdRelease};
 pub use export::StoreBuckets;
+pub use members::recorded_members;
 pub use restore::restore;
 pub use source::BackupFile;
 pub use summary::{Summary, hash};

@@ -7,15 +7,17 @@ pub const USERS: &[u8] = b"authUsers";
 pub const CLUSTER: &[u8] = b"cluster";
 pub const KEY: &[u8] = b"key";
 pub const LEASE: &[u8] = b"lease";
+pub const MEMBERS: &[u8] = b"members";
 pub const META: &[u8] = b"meta";
 
 /// In order. The members' buckets stay empty, since every restore creates a cluster of its own.
 pub const BUCKETS: [&[u8]; 10] =
-    [ALARM, AUTH, ROLES, USERS, CLUSTER, KEY, LEASE, b"members", b"members_removed", META];
+    [ALARM, AUTH, ROLES, USERS, CLUSTER, KEY, LEASE, MEMBERS, b"members_removed", META];
 
 pub const AUTH_ENABLED: &[u8] = b"authEnabled";
 pub const AUTH_REVISION: &[u8] = b"authRevision";
 pub const CLUSTER_VERSION: &[u8] = b"clusterVersion";
+pub const DOWNGRADE: &[u8] = b"downgrade";
 pub const APPLIED_INDEX: &[u8] = b"consistent_index";
 pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";

@@ -53,7 +53,7 @@ impl BackupFile {
             )?),
             Some(LMDB_MAGIC) if is_in_use(path) => {
                 return Err(Fault::new(
-                    "a running member is using it; stop the member, or use `etcdctl snapshot save`",
+                    "a running member is using it; stop the member, or use `quorate snapshot save`",
                 )
                 .into());
             }

@@ -75,7 +75,10 @@ fn login_failure(status: &tonic::Status) -> String {
 }
 
 /// A connection, and whose it is.
-async fn identify(connector: &GrpcConnector, endpoint: &str) -> Result<(u64, GrpcChannel), String> {
+pub async fn identify(
+    connector: &GrpcConnector,
+    endpoint: &str,
+) -> Result<(u64, GrpcChannel), String> {
     let identified = async {
         let connection =
             connector.connect(endpoint).await.map_err(|error| login_failure(&error))?;

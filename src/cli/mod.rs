@@ -63,7 +63,7 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Restores or inspects a backup
+    /// Takes, restores or inspects a backup
     #[command(subcommand)]
     Snapshot(SnapshotCommand),
     /// Defragments the data directory of a member that is stopped
@@ -115,6 +115,8 @@ enum Daemon<A: clap::Args> {
 
 #[derive(Subcommand)]
 enum SnapshotCommand {
+    /// Backs up a running member of Quorate or etcd
+    Save(Box<snapshot::Save>),
     /// Makes a new member's data directory from a backup
     Restore(Box<snapshot::Restore>),
     /// Prints a backup's hash, revision, number of keys and size
@@ -157,6 +159,7 @@ pub fn run() -> ExitCode {
         eprintln!("Warning: --timeout has no effect: a file that is in use is refused at once");
     }
     let outcome = match command {
+        Command::Snapshot(SnapshotCommand::Save(save)) => save.run(),
         Command::Snapshot(SnapshotCommand::Restore(restore)) => restore.run(),
         Command::Snapshot(SnapshotCommand::Status { file }) => snapshot::status(&file, write_out),
         Command::Defrag { data_dir } => defrag::run(&data_dir),

@@ -1,11 +1,10 @@
 //! A bar on the terminal for long work, and a way to cancel that work that lets it clean up.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 /// It shows nothing unless standard error is a terminal.
 pub fn bar(doing: &'static str, bytes: u64) -> ProgressBar {
@@ -16,7 +15,7 @@ pub fn bar(doing: &'static str, bytes: u64) -> ProgressBar {
 
 /// Once one listens, SIGINT and SIGTERM fail the work instead of ending the process.
 #[derive(Default)]
-pub struct Interruption(Arc<AtomicBool>);
+pub struct Interruption(CancellationToken);
 
 impl Interruption {
     pub fn listen() -> io::Result<Self> {
@@ -25,13 +24,13 @@ impl Interruption {
             let _context = runtime.enter();
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
         };
-        let received = Arc::new(AtomicBool::new(false));
+        let received = CancellationToken::new();
         let noted = received.clone();
         std::thread::Builder::new().spawn(move || {
             runtime.block_on(async {
                 tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
             });
-            noted.store(true, Ordering::Relaxed);
+            noted.cancel();
         })?;
         Ok(Self(received))
     }
@@ -45,6 +44,15 @@ impl Interruption {
     }
 
     pub fn check(&self) -> io::Result<()> {
-        if self.0.load(Ordering::Relaxed) { Err(io::Error::other("interrupted")) } else { Ok(()) }
+        if self.0.is_cancelled() { Err(interrupted()) } else { Ok(()) }
     }
+
+    pub async fn wait(&self) -> io::Error {
+        self.0.cancelled().await;
+        interrupted()
+    }
+}
+
+fn interrupted() -> io::Error {
+    io::Error::other("interrupted")
 }

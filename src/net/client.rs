@@ -20,6 +20,9 @@ use tower::ServiceExt;
 use crate::config::{ClientSettings, Url};
 use crate::net::dial::Dialer;
 
+/// The least that Go's gRPC allows. By default a server that has nothing to send closes a connection
+/// on which pings come less than five seconds apart.
+const STREAM_KEEPALIVE_TIME_MIN: Duration = Duration::from_secs(10);
 const PAGE_BYTES_MAX: usize = 16 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -71,6 +74,18 @@ impl GrpcConnector {
         Ok(InterceptedService::new(channel, TokenInterceptor(last.clone())))
     }
 
+    /// For a call that may take any time, and so has no timeout. It has the token of the last `connect`.
+    pub fn connect_for_stream(&self, endpoint: &str) -> Result<GrpcChannel, String> {
+        let mut settings =
+            ClientSettings { request_timeout: Duration::ZERO, ..self.settings.clone() };
+        if !settings.keepalive_time.is_zero() {
+            settings.keepalive_time = settings.keepalive_time.max(STREAM_KEEPALIVE_TIME_MIN);
+        }
+        let channel = self.channel_with(&settings, settings.url(endpoint)?);
+        let token = self.last_token.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Ok(InterceptedService::new(channel, TokenInterceptor(token)))
+    }
+
     pub fn has_login(&self) -> bool {
         self.settings.login.is_some()
     }
@@ -82,7 +97,11 @@ impl GrpcConnector {
 
     /// It dials at the first call, and again whenever the connection has been lost.
     pub fn channel(&self, url: Url) -> Channel {
-        let (settings, dialer) = (&self.settings, self.dialer.clone());
+        self.channel_with(&self.settings, url)
+    }
+
+    fn channel_with(&self, settings: &ClientSettings, url: Url) -> Channel {
+        let dialer = self.dialer.clone();
         // Requests name the origin. tonic must not see `https` as the address, or it would add TLS.
         let origin = url.uri(PathAndQuery::from_static("/"));
         let mut endpoint = Endpoint::from_static("http://localhost").origin(origin);

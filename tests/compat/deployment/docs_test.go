@@ -36,6 +36,9 @@ func TestTheExampleClusterServesTheLineThatItPrintsAndLeavesNothing(t *testing.T
 
 var shellExample = regexp.MustCompile("(?ms)^ *```sh\n(.*?)^ *```")
 
+// It needs servers to be stopped between its steps, so tests/compat/migration runs it.
+var offlineMove = regexp.MustCompile(`(?ms)^## Moving offline$.*?(^## |\z)`)
+
 // Each page's examples run in order, in an empty directory. Unless the page starts a first member
 // itself, it finds one on the default ports.
 func TestTheShellExamplesOfEveryPageRun(t *testing.T) {
@@ -49,7 +52,7 @@ func TestTheShellExamplesOfEveryPageRun(t *testing.T) {
 		examples := 0
 		for _, page := range append(pages, inRepository(t, "README.md")) {
 			script := ""
-			for _, block := range shellExample.FindAllStringSubmatch(read(t, page), -1) {
+			for _, block := range shellExample.FindAllStringSubmatch(offlineMove.ReplaceAllString(read(t, page), "$1"), -1) {
 				script, examples = script+block[1], examples+1
 			}
 			if script == "" {
@@ -67,6 +70,6 @@ func TestTheShellExamplesOfEveryPageRun(t *testing.T) {
 			shell.Dir, shell.Stdout, shell.Stderr, shell.SysProcAttr.Cloneflags = dir, log, log, syscall.CLONE_NEWPID
 			require.NoError(t, errors.Join(shell.Run(), log.Close()), "%s:\n%s", page, read(t, log.Name()))
 		}
-		require.Greater(t, examples, 10)
+		require.GreaterOrEqual(t, examples, 10)
 	})
 }

@@ -18,7 +18,7 @@ func TestAHistoryFromDebiansEtcd34GoesToQuorateAndOnToEtcd37(t *testing.T) {
 	h := newHistory(t, 34).on(old).extend(60).enableAuth().compact().extend(30)
 
 	// The two versions of etcd hash and answer differently, so the reference is 3.7 on the same file.
-	file := old.save()
+	file := old.saveWithQuorate()
 	there, reference := prepare(t, quorate(t)).startFrom(file), prepare(t, etcd(t)).startFrom(file)
 	h.expectEqual(reference, there, "after the move")
 	for revision := h.compacted; revision <= old.revision(); revision += 7 {

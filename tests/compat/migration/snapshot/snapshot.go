@@ -45,6 +45,10 @@ func RestoreCommand(ctx context.Context, programs cluster.Programs, m *cluster.M
 	tool := m.Program
 	if cluster.IsEtcd(tool) {
 		tool = Etcdutl(programs)
+		// An older release of etcd has its own.
+		if own, err := exec.LookPath(filepath.Join(filepath.Dir(m.Program), "etcdutl")); err == nil {
+			tool = own
+		}
 	}
 	args := append([]string{"snapshot", "restore", file}, flags...)
 	for _, name := range []string{"name", "data-dir", "initial-cluster", "initial-cluster-token", "initial-advertise-peer-urls"} {
