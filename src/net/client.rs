@@ -22,6 +22,9 @@ use tower::ServiceExt;
 use crate::config::{ClientSettings, Url};
 use crate::net::dial::Dialer;
 
+/// The least that Go's gRPC allows. By default a server that has nothing to send closes a connection
+/// on which pings come less than five seconds apart.
+const STREAM_KEEPALIVE_TIME_MIN: Duration = Duration::from_secs(10);
 const PAGE_BYTES_MAX: usize = 16 << 20;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -73,9 +76,21 @@ impl GrpcConnector {
         Ok(InterceptedService::new(channel, TokenInterceptor(last.clone())))
     }
 
-    /// Pings still find out if a server has gone.
-    pub fn without_request_timeout(&self) -> Result<Self, String> {
-        Self::new(ClientSettings { request_timeout: Duration::ZERO, ..self.settings.clone() })
+    /// For calls that may take any time. Pings still find out if a server has gone.
+    pub fn without_request_timeout(&self) -> Self {
+        let mut settings =
+            ClientSettings { request_timeout: Duration::ZERO, ..self.settings.clone() };
+        if !settings.keepalive_time.is_zero() {
+            settings.keepalive_time = settings.keepalive_time.max(STREAM_KEEPALIVE_TIME_MIN);
+        }
+        Self { settings, dialer: self.dialer.clone(), last_token: Mutex::default() }
+    }
+
+    /// Without a timeout, and with the token of the last `connect`.
+    pub fn connect_for_stream(&self, endpoint: &str) -> Result<GrpcChannel, String> {
+        let channel = self.without_request_timeout().channel(self.settings.url(endpoint)?);
+        let token = self.last_token.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Ok(InterceptedService::new(channel, TokenInterceptor(token)))
     }
 
     pub fn has_login(&self) -> bool {

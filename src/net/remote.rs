@@ -20,8 +20,8 @@ impl RemoteDialer {
         Ok(Self { connector: GrpcConnector::new(settings.client()?)?, settings: Some(settings) })
     }
 
-    pub fn like(connector: &GrpcConnector) -> Result<Self, String> {
-        Ok(Self { connector: connector.without_request_timeout()?, settings: None })
+    pub fn like(connector: &GrpcConnector) -> Self {
+        Self { connector: connector.without_request_timeout(), settings: None }
     }
 }
 

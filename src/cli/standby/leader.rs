@@ -18,7 +18,7 @@ pub async fn find(
     connector: &GrpcConnector,
     endpoints: &[String],
 ) -> Result<Result<StandbyClient<GrpcChannel>, String>, String> {
-    let (patient, began) = (connector.without_request_timeout()?, Stopwatch::start());
+    let (patient, began) = (connector.without_request_timeout(), Stopwatch::start());
     loop {
         let (listed, connections) = members::connect_to_all(&patient, endpoints).await?;
         let statuses = join_all(connections.iter().flatten().map(members::status)).await;

@@ -68,7 +68,7 @@ impl HandOver<'_> {
 
     /// A member that is down is passed over. It says so itself if it cannot reach the target later.
     async fn check_members(&self) -> Result<(), String> {
-        let patient = self.connector.without_request_timeout()?;
+        let patient = self.connector.without_request_timeout();
         let (listed, connections) = members::connect_to_all(&patient, self.endpoints).await?;
         for (member, connection) in listed.iter().zip(connections) {
             let name = members::name(member);

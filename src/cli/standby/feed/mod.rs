@@ -63,7 +63,7 @@ impl FeedFlags {
         })?);
         let outcome = self.connection.run(async |connector, endpoints| {
             let mut signals = Signals::catch().map_err(|error| error.to_string())?;
-            let own = Arc::new(RemoteDialer::like(connector)?);
+            let own = Arc::new(RemoteDialer::like(connector));
             let origin = pin(|id| RemoteCluster::new(own.clone(), endpoints.to_vec(), id)).await?;
             let target = pin(|id| RemoteCluster::new(dialer.clone(), self.to.clone(), id)).await;
             let target = target.map_err(|cause| format!("cannot reach the target: {cause}"))?;
