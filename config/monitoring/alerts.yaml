@@ -68,3 +68,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A certificate expires within 14 days. Replace the file; no restart is needed.
+      - alert: QuorateStandbyBehind
+        expr: quorate_standby_lag_revisions > 10000 or (quorate_standby_source_up == 0 and ignoring (phase) quorate_standby_phase{phase="primary"} == 0)
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The standby is far behind its source, or cannot reach it. Run quorate standby status.
+      - alert: QuorateFormerSourceMoved
+        expr: quorate_standby_source_moved == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The cluster that this one took over from has taken writes since. Stop it, and move its clients.

@@ -134,3 +134,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, file: a}
             exp_annotations: {summary: "A certificate expires within 14 days. Replace the file; no restart is needed."}
+  - interval: 1m
+    input_series:
+      - {series: 'quorate_standby_lag_revisions{instance="a"}', values: 20000x30}
+      - {series: 'quorate_standby_source_up{instance="b"}', values: 0x30}
+      - {series: 'quorate_standby_phase{instance="b",phase="primary"}', values: 0x30}
+      - {series: 'quorate_standby_source_up{instance="c"}', values: 0x30}
+      - {series: 'quorate_standby_phase{instance="c",phase="primary"}', values: 1x30}
+      - {series: 'quorate_standby_source_moved{instance="b"}', values: 0x30}
+      - {series: 'quorate_standby_source_moved{instance="c"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateStandbyBehind
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The standby is far behind its source, or cannot reach it. Run quorate standby status."}
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: "The standby is far behind its source, or cannot reach it. Run quorate standby status."}
+      - eval_time: 20m
+        alertname: QuorateFormerSourceMoved
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: c}
+            exp_annotations: {summary: "The cluster that this one took over from has taken writes since. Stop it, and move its clients."}

@@ -4,6 +4,7 @@ mod history;
 mod inspection;
 mod large_writes;
 mod maintenance;
+mod seeding;
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -55,6 +55,7 @@ impl Jobs {
                 Err(cause) => problems = [(TASK, cause)].into(),
             }
         }
+        status.revision = self.revision().0;
         if status.source_revision != 0 {
             let compares = request.compare_hashes && state.phase() != StandbyPhase::Seeding;
             (status.hashes, status.clients) = tokio::join!(
@@ -72,7 +73,6 @@ impl Jobs {
         let state = self.state();
         pb::StandbyStatusResponse {
             phase: state.phase,
-            revision: self.revision().0,
             problem: Vec::from_iter(problems).join("; "),
             seeding: self.report().seeding,
             takeover_revision: state.takeover_revision,

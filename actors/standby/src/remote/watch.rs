@@ -41,7 +41,8 @@ impl RemoteCluster {
         };
         let request = &WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) };
         self.read(|session| async move {
-            let requests = stream::iter([request.clone()]).chain(stream::pending());
+            // A watch outlives its requests. If they stayed open, dropping it would not end it.
+            let requests = stream::iter([request.clone()]);
             let client = WatchClient::new(session.channel.clone());
             let responses = client.max_decoding_message_size(usize::MAX).watch(requests).await?;
             let revisions = RevisionBuffer::after(revision);

@@ -23,6 +23,8 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A cluster that is out of reach for so long ends the feed.
 const OUTAGE_MAX: Duration = Duration::from_secs(60);
+const SHORT_ROUND: Duration = Duration::from_millis(50);
+const ROUND_MAX: Duration = Duration::from_secs(1);
 const HASH_ATTEMPTS: usize = 3;
 
 pub struct Feed<'a> {
@@ -87,15 +89,21 @@ impl<'a> Feed<'a> {
         self.follow(None).await.map(|()| ExitCode::SUCCESS)
     }
 
-    /// Returns once little has been written during its last round.
+    /// Each round replays what was written during the last. It returns once they are short, or get no
+    /// shorter and would fit in a hold.
     pub async fn catch_up(&mut self) -> Result<(), String> {
-        const IN_STEP: Duration = Duration::from_millis(50);
+        let mut last = Duration::MAX;
         loop {
             let began = Stopwatch::start();
             self.follow(Some(self.origin.revision().await?)).await?;
-            if began.elapsed() <= IN_STEP || self.origin.revision().await? == self.revision {
+            let took = began.elapsed();
+            if took <= SHORT_ROUND || (last <= took && took <= ROUND_MAX) {
                 return Ok(());
             }
+            if last <= took && took > REPORT_INTERVAL {
+                eprintln!("Warning: writes come faster than the target takes them, one at a time");
+            }
+            last = took;
         }
     }
 
