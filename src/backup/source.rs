@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use quorate_mvcc_store::ReadView;
+use quorate_proto::quoratepb::StandbyPhase;
 use quorate_runtime::Fault;
 
 use super::bolt::{self, BoltFile};
@@ -73,6 +74,13 @@ impl BackupFile {
                 );
             }
         };
+        if let FileKind::Quorate(StoreBuckets(store)) = &kind
+            && store.cluster()?.phase() == StandbyPhase::Seeding
+        {
+            return Err(
+                Fault::new("it is of a standby that was being seeded, and lacks data").into()
+            );
+        }
         Ok(Self { file, kind })
     }
 

@@ -51,7 +51,7 @@ impl RemoteSettings {
         })
     }
 
-    pub fn login(&self) -> Result<Option<(String, String)>, String> {
+    pub fn read_login(&self) -> Result<Option<(String, String)>, String> {
         let (Some(user), Some(path)) = (&self.user, &self.password_file) else { return Ok(None) };
         let password = std::fs::read(path).map_err(|error| error.to_string()).and_then(password_in);
         let password = password

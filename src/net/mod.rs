@@ -14,7 +14,7 @@ pub mod dial;
 pub mod http2;
 pub mod memory;
 pub mod port;
-pub mod remote;
+mod remote;
 pub mod sockets;
 pub mod srv;
 pub mod tls;

@@ -7,40 +7,50 @@ use tonic::transport::Channel;
 use super::client::GrpcConnector;
 use crate::config::RemoteSettings;
 
-pub struct RemoteDialer {
-    connector: GrpcConnector,
-    /// Without it, the connector has the login.
-    settings: Option<RemoteSettings>,
-}
-
-impl RemoteDialer {
-    /// Fails if one of the files cannot be used.
-    pub fn new(settings: RemoteSettings) -> Result<Self, String> {
-        settings.login()?;
-        Ok(Self { connector: GrpcConnector::new(settings.client()?)?, settings: Some(settings) })
+impl RemoteSettings {
+    /// Fails if one of the files cannot be used now.
+    pub fn check_files(&self) -> Result<(), String> {
+        self.read_login().and(self.connector()).map(drop)
     }
 
-    pub fn like(connector: &GrpcConnector) -> Self {
-        Self { connector: connector.without_request_timeout(), settings: None }
+    /// The files are read for each connection, so they can be replaced while a member runs.
+    fn connector(&self) -> Result<GrpcConnector, String> {
+        GrpcConnector::new(self.client()?)
     }
 }
 
-impl Dial for RemoteDialer {
+impl Dial for RemoteSettings {
     fn channel(&self, endpoint: &str) -> Result<Channel, String> {
-        Ok(self.connector.channel(self.connector.settings.url(endpoint)?))
+        Dial::channel(&self.connector()?, endpoint)
     }
 
     fn login(&self) -> Result<Option<(String, String)>, String> {
-        let given =
-            self.connector.settings.login.clone().map(|(name, password)| (name, password.0));
-        self.settings.as_ref().map_or(Ok(given), RemoteSettings::login)
+        self.read_login()
     }
 
     fn diagnose<'a>(&'a self, endpoint: &'a str) -> BoxFuture<'a, Option<String>> {
-        Box::pin(self.connector.diagnose(endpoint))
+        Box::pin(async { self.connector().ok()?.diagnose(endpoint).await })
     }
 
     fn metrics_page<'a>(&'a self, endpoint: &'a str) -> BoxFuture<'a, Result<String, String>> {
-        Box::pin(self.connector.page(endpoint, "/metrics"))
+        Box::pin(async { self.connector()?.metrics_page(endpoint).await })
+    }
+}
+
+impl Dial for GrpcConnector {
+    fn channel(&self, endpoint: &str) -> Result<Channel, String> {
+        Ok(self.channel(self.settings.url(endpoint)?))
+    }
+
+    fn login(&self) -> Result<Option<(String, String)>, String> {
+        Ok(self.settings.login.clone().map(|(name, password)| (name, password.0)))
+    }
+
+    fn diagnose<'a>(&'a self, endpoint: &'a str) -> BoxFuture<'a, Option<String>> {
+        Box::pin(self.diagnose(endpoint))
+    }
+
+    fn metrics_page<'a>(&'a self, endpoint: &'a str) -> BoxFuture<'a, Result<String, String>> {
+        Box::pin(self.page(endpoint, "/metrics"))
     }
 }

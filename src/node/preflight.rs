@@ -38,7 +38,7 @@ pub fn check(settings: &Settings) -> Result<BTreeMap<PathBuf, i64>, Box<dyn Erro
     if DataDir::inspect(settings)?.identity.is_none() {
         bootstrap::check_first_start(settings)?;
     }
-    bootstrap::standby::source_link(settings)?;
+    settings.source_client().check_files()?;
     tls.peer.check_own_certificates(settings)?;
     Ok(tls.expiries())
 }

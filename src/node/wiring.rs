@@ -69,7 +69,7 @@ pub fn start(
     let passwords = Passwords::start(settings.bcrypt_cost, cores().div_ceil(2))?;
     let auth_core = auth::Core::open(recovered.auth, tokens.clone())?;
     let access = auth_core.access().clone();
-    let source = Arc::new(bootstrap::standby::source_link(settings).map_err(Fault::new)?);
+    let source = Arc::new(bootstrap::standby::source_link(settings));
 
     let (access_status, access_status_rx) = watch::channel(access.clone());
     let (raft_status, raft_status_rx) = watch::channel(raft_core.status());

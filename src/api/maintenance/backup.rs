@@ -79,7 +79,11 @@ impl BackupStreams {
         let timer = self.seconds.start_timer();
         let relaying = tokio::spawn(in_current_span(async move {
             let _turn = (turn, timer);
-            let writing = pool.read_blocking(&envelope, |store| Ok(write(store, writer)?));
+            let writing = pool.read_blocking(&envelope, |store| {
+                // A standby may have begun to seed again while this waited for its turn.
+                store.readable(0)?;
+                Ok(write(store, writer)?)
+            });
             let (hash, relayed) = tokio::join!(writing, relay_until_stalled(chunks, relay));
             relayed.and(hash)
         }));

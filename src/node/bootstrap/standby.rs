@@ -10,15 +10,12 @@ use quorate_standby::SourceLink;
 use quorate_transport::Identity;
 
 use crate::config::Settings;
-use crate::net::remote::RemoteDialer;
 
 /// Goes into a standby's cluster id, so that a founder without the flag is not taken for a peer.
 const CLUSTER_ID_MARK: u64 = u64::from_be_bytes(*b"\0standby");
 
-/// Fails if one of the files cannot be used.
-pub fn source_link(settings: &Settings) -> Result<SourceLink, String> {
-    let dialer = RemoteDialer::new(settings.source_client())?;
-    Ok(SourceLink::new(Arc::new(dialer), settings.standby_of.clone()))
+pub fn source_link(settings: &Settings) -> SourceLink {
+    SourceLink::new(Arc::new(settings.source_client()), settings.standby_of.clone())
 }
 
 /// For a founder, before it writes anything.
@@ -27,7 +24,8 @@ pub async fn found(
     identity: &mut Identity,
     cluster: &mut Cluster,
 ) -> Result<(), String> {
-    let source = source_link(settings)?.other(settings.standby_of.clone(), 0);
+    settings.source_client().check_files()?;
+    let source = source_link(settings).other(settings.standby_of.clone(), 0);
     let checked = source.check_as_source(settings.data_bytes_max()).await;
     checked
         .map_err(|cause| format!("cannot follow the source that --standby-of names: {cause}"))?;
@@ -39,6 +37,11 @@ pub async fn found(
 
 pub fn check_flag(settings: &Settings, cluster: &Cluster) -> Result<(), String> {
     let state = cluster.standby_state();
+    match settings.source_client().check_files() {
+        // They may have been removed together with the former source.
+        Err(cause) if cluster.is_primary() => tracing::warn!("{cause}; a primary does not need it"),
+        checked => checked?,
+    }
     match state.phase() {
         _ if settings.standby_of.is_empty() => {}
         _ if cluster.standby.is_none() => {

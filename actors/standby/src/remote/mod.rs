@@ -130,10 +130,15 @@ impl RemoteCluster {
             if logs_in || !matches!(error, RemoteError::Refused(_)) {
                 session.abandoned.cancel();
             }
-            if !logs_in {
-                return Err(error);
+            match error {
+                _ if logs_in => has_logged_in_again = true,
+                // It is about this client's token, and must not be taken for a verdict on a caller's.
+                RemoteError::Refused(stale @ (Error::InvalidToken | Error::OldAuthRevision)) => {
+                    session.abandoned.cancel();
+                    return Err(RemoteError::NotSent(stale.to_string()));
+                }
+                error => return Err(error),
             }
-            has_logged_in_again = true;
         }
     }
 

@@ -23,14 +23,14 @@ const LEFT_TO_DO: &str = "Left to do:
   2. Stop this cluster once no client uses it, or keep it as the target's standby.
 ";
 
-pub struct HandOver<'a> {
+pub struct HandOverSteps<'a> {
     pub connector: &'a GrpcConnector,
     pub endpoints: &'a [String],
     pub to: &'a [String],
     pub cluster_id: u64,
 }
 
-impl HandOver<'_> {
+impl HandOverSteps<'_> {
     async fn step(
         &self,
         member: &mut StandbyClient<GrpcChannel>,

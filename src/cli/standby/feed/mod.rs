@@ -19,9 +19,8 @@ use crate::cli::connection::ConnectionFlags;
 use crate::cli::daemon::Signals;
 use crate::cli::{CommandResult, output};
 use crate::config::RemoteSettings;
-use crate::net::remote::RemoteDialer;
 use follower::Feed;
-use hand_over::HandOver;
+use hand_over::HandOverSteps;
 use leases::TargetLeases;
 
 #[derive(clap::Args)]
@@ -53,17 +52,18 @@ pub struct FeedFlags {
 
 impl FeedFlags {
     pub fn run(self) -> CommandResult {
-        let dialer = Arc::new(RemoteDialer::new(RemoteSettings {
+        let dialer = Arc::new(RemoteSettings {
             prefix: "--to",
             cacert: self.to_cacert,
             cert: self.to_cert,
             key: self.to_key,
             user: self.to_user,
             password_file: self.to_password_file,
-        })?);
+        });
+        dialer.check_files()?;
         let outcome = self.connection.run(async |connector, endpoints| {
             let mut signals = Signals::catch().map_err(|error| error.to_string())?;
-            let own = Arc::new(RemoteDialer::like(connector));
+            let own = Arc::new(connector.without_request_timeout());
             let origin = pin(|id| RemoteCluster::new(own.clone(), endpoints.to_vec(), id)).await?;
             let target = pin(|id| RemoteCluster::new(dialer.clone(), self.to.clone(), id)).await;
             let target = target.map_err(|cause| format!("cannot reach the target: {cause}"))?;
@@ -73,7 +73,7 @@ impl FeedFlags {
                             it with another --initial-cluster-token"
                     .into());
             }
-            let hand_over = HandOver { connector, endpoints, to: &self.to, cluster_id };
+            let hand_over = HandOverSteps { connector, endpoints, to: &self.to, cluster_id };
             let work = async {
                 hand_over.check_primary().await?;
                 let mut feed = Feed::begin(&origin, &target, &leases).await?;
