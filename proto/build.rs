@@ -15,7 +15,8 @@ const API: &[&str] = &[
     "v3lockpb/lock.proto",
 ];
 const HEALTH: &[&str] = &["grpc/health/v1/health.proto"];
-const INTERNAL: &[&str] = &["quorate/log.proto", "quorate/peer.proto", "quorate/store.proto"];
+const INTERNAL: &[&str] =
+    &["quorate/archive.proto", "quorate/log.proto", "quorate/peer.proto", "quorate/store.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     for folder in [
@@ -47,6 +48,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .generate_default_stubs(true)
         .bytes(".")
         .boxed(".quorate.Cluster.standby")
+        .boxed(".quorate.Cluster.archive")
         .extern_path(".mvccpb.KeyValue", "crate::KeyValue")
         .compile_fds(protox::compile([API, HEALTH, INTERNAL].concat(), ["."])?)?;
     Ok(())

@@ -79,3 +79,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The cluster that this one took over from has taken writes since. Stop it, and move its clients.
+      - alert: QuorateBackupBehind
+        expr: min by (job) (time() - quorate_backup_last_saved_timestamp_seconds - 3 * quorate_backup_interval_seconds) > 60
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The continuous backup lacks the latest changes. The leader's log says why.
+      - alert: QuorateBackupBroken
+        expr: min by (job) (time() - (quorate_backup_last_break_timestamp_seconds > 0)) < 3600
+        labels: {severity: warning}
+        annotations:
+          summary: Some moments cannot be restored. Run quorate backup list.

@@ -156,3 +156,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: c}
             exp_annotations: {summary: "The cluster that this one took over from has taken writes since. Stop it, and move its clients."}
+  - interval: 1m
+    input_series:
+      - {series: 'quorate_backup_interval_seconds{job="a"}', values: 10x30}
+      - {series: 'quorate_backup_last_saved_timestamp_seconds{job="a"}', values: 60x30}
+      - {series: 'quorate_backup_last_break_timestamp_seconds{job="a"}', values: 0x30}
+      - {series: 'quorate_backup_interval_seconds{job="b"}', values: 10x30}
+      - {series: 'quorate_backup_last_saved_timestamp_seconds{job="b"}', values: 0+60x30}
+      - {series: 'quorate_backup_last_break_timestamp_seconds{job="b"}', values: 60x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuorateBackupBehind
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations: {summary: "The continuous backup lacks the latest changes. The leader's log says why."}
+      - eval_time: 20m
+        alertname: QuorateBackupBroken
+        exp_alerts:
+          - exp_labels: {severity: warning, job: b}
+            exp_annotations: {summary: "Some moments cannot be restored. Run quorate backup list."}

@@ -1,7 +1,7 @@
 //! Questions about the membership, and about a standby's phase.
 
 use crate::etcdserverpb::{AlarmType, Member};
-use crate::quorate::{Cluster, MemberChange, StandbyState, member_change::Kind};
+use crate::quorate::{ArchiveState, Cluster, MemberChange, StandbyState, member_change::Kind};
 use crate::quoratepb::StandbyPhase;
 
 impl StandbyPhase {
@@ -36,6 +36,11 @@ impl Cluster {
 
     pub fn is_primary(&self) -> bool {
         self.phase() == StandbyPhase::Primary
+    }
+
+    /// `None` until the cluster has begun a history of its own.
+    pub fn archive_state(&self) -> Option<ArchiveState> {
+        self.archive.as_deref().copied().filter(|state| state.lineage == self.lineage)
     }
 
     pub fn standby_state(&self) -> StandbyState {

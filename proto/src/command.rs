@@ -51,6 +51,7 @@ impl Kind {
             | Self::Members(_)
             | Self::FeatureLevel(_)
             | Self::Digest(_)
+            | Self::Archived(_)
             | Self::Standby(_)
             | Self::SourceChange(_) => false,
         }
@@ -79,6 +80,7 @@ impl Kind {
             Self::Digest(_) => "Digest",
             Self::Standby(_) => "StandbyState",
             Self::SourceChange(_) => "SourceChange",
+            Self::Archived(_) => "Archived",
             Self::Publish(_) => "ClusterMemberAttrSet",
             Self::Members(_) => "MemberChange",
             Self::Auth(change) => match change.kind {

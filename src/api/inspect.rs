@@ -118,6 +118,17 @@ impl Inspect for InspectService {
         })))
     }
 
+    async fn revision_at(
+        &self,
+        request: Request<pb::RevisionAtRequest>,
+    ) -> Answer<pb::RevisionAtResponse> {
+        let (envelope, pb::RevisionAtRequest { unix_ms }) = open(request)?;
+        self.walks.linearizer.linearize(&envelope).await?;
+        let found =
+            self.walks.pool.read_blocking(&envelope, move |store| store.revision_at(unix_ms));
+        Ok(Response::new(pb::RevisionAtResponse { revision: found.await?.0 }))
+    }
+
     async fn top(&self, _: Request<pb::TopRequest>) -> Answer<pb::TopResponse> {
         let ((reply, watchers), mut report) = (Reply::channel(), self.observers.activity.report());
         self.watch_hub.do_send(CountWatchers(reply));

@@ -100,7 +100,7 @@ subjects! {
         note_member(update.id, notes);
         notes.set("member.peer_urls", &*update.peer_ur_ls.join(","));
     };
-    quoratepb::StandbyStatusRequest => |_, _| ();
+    quoratepb::StandbyStatusRequest, quoratepb::RevisionAtRequest => |_, _| ();
     quoratepb::PromoteRequest => |promote, notes| notes.set("force", promote.force);
     quoratepb::HandOverRequest => |hand_over, notes| notes.set("step", hand_over.step().as_str_name());
     pb::MoveLeaderRequest => |transfer, notes| note_member(transfer.target_id, notes);

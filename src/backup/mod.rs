@@ -20,11 +20,13 @@
 //! `schema` names all the buckets. The index by key is not stored, and a restore builds it. `downgrade`
 //! rewrites a backup for an older etcd.
 
+mod archived;
 mod bolt;
 mod checksum;
 mod downgrade;
 mod export;
 mod members;
+mod replay;
 mod restore;
 mod schema;
 mod seed;
@@ -38,11 +40,13 @@ use std::io;
 
 use quorate_runtime::Fault;
 
+pub use archived::{ArchivedStore, Interruptible, header_of, write_snapshot};
 pub use bolt::{measure, write};
 pub use checksum::ChecksumVerifier;
 pub use downgrade::{Downgrade, EtcdRelease};
 pub use export::StoreBuckets;
 pub use members::recorded_members;
+pub use replay::LogReplay;
 pub use restore::restore;
 pub use seed::StandbyData;
 pub use source::BackupFile;
@@ -80,6 +84,19 @@ pub trait Buckets {
             Ok(())
         })?;
         Ok(found)
+    }
+}
+
+/// Stands for a backup that has not been read yet.
+pub struct NoBuckets;
+
+impl Buckets for NoBuckets {
+    fn names(&self) -> Vec<&[u8]> {
+        Vec::new()
+    }
+
+    fn each(&self, _: &[u8], _: Visit<'_>) -> Result<(), BackupError> {
+        Ok(())
     }
 }
 

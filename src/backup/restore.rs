@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
+use quorate_messages::lease::LeaseRecord;
 use quorate_model::access::{Access, Account};
-use quorate_model::{Fence, LeaseId, Revision};
+use quorate_model::{Fence, LeaseId, LogIndex, Revision};
 use quorate_mvcc_store::{DatabaseFiles, Rebuild};
 use quorate_proto::authpb::{Role, User};
 use quorate_proto::etcdserverpb::AlarmMember;
@@ -45,7 +46,7 @@ pub fn restore(
     }
     each_lease(source, &mut |id, ttl, spent| {
         [id.0, ttl.as_secs() as i64].iter().for_each(|number| note(&number.to_be_bytes()));
-        rebuild.add_lease(id, ttl, spent)
+        rebuild.add_lease(LeaseRecord { id, granted_at: LogIndex(1), ttl, spent })
     })?;
     source.each(ALARM, &mut |key, _| {
         note(key);

@@ -91,6 +91,11 @@ impl BackupFile {
         Ok(Self { kind: FileKind::Etcd(BoltFile::open(file.try_clone()?)?), file })
     }
 
+    /// For a store that is open already, and its file.
+    pub fn of_store(store: ReadView, file: File) -> Self {
+        Self { file, kind: FileKind::Quorate(StoreBuckets(store)) }
+    }
+
     pub fn buckets(&self) -> &dyn Buckets {
         match &self.kind {
             FileKind::Etcd(file) => file,

@@ -9,6 +9,7 @@
 //!
 //! `connection`, `daemon`, `discovery`, `members`, `output`, `progress` and `stored` hold what several commands share.
 
+mod archive;
 mod check;
 mod connection;
 mod daemon;
@@ -28,6 +29,7 @@ mod snapshot;
 mod standby;
 mod stored;
 mod top;
+mod undo;
 mod usage;
 
 use std::error::Error;
@@ -82,6 +84,11 @@ enum Command {
     /// Checks a configuration file or a running cluster
     #[command(subcommand)]
     Check(check::CheckCommand),
+    /// Lists or verifies a continuous backup
+    #[command(subcommand)]
+    Backup(archive::BackupCommand),
+    /// Puts a range of keys back as it was, in a running cluster
+    Undo(Box<undo::UndoFlags>),
     /// Moves a running cluster to Quorate, and back
     #[command(subcommand)]
     Standby(standby::StandbyCommand),
@@ -169,6 +176,8 @@ pub fn run() -> ExitCode {
         Command::Defrag { data_dir } => defrag::run(&data_dir),
         Command::Hashkv { file, rev } => hashkv::run(&file, rev, write_out),
         Command::Check(check) => check.run(write_out),
+        Command::Backup(backup) => backup.run(write_out),
+        Command::Undo(undo) => undo.run(),
         Command::Standby(standby) => standby.run(write_out),
         Command::History(history) => history.run(write_out),
         Command::Usage(usage) => usage.run(write_out),

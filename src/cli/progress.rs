@@ -8,9 +8,20 @@ use tokio_util::sync::CancellationToken;
 
 /// It shows nothing unless standard error is a terminal.
 pub fn bar(doing: &'static str, bytes: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
-    let bar = ProgressBar::new(bytes).with_style(style.expect("the template is valid"));
-    bar.with_message(doing).with_finish(ProgressFinish::AndClear)
+    styled("{msg} {wide_bar} {bytes}/{total_bytes} {eta}", doing, bytes)
+}
+
+/// A bar for things other than bytes.
+pub fn counter(doing: &'static str, count: u64) -> ProgressBar {
+    styled("{msg} {wide_bar} {pos}/{len} {eta}", doing, count)
+}
+
+fn styled(template: &str, doing: &'static str, length: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(length)
+        .with_style(style)
+        .with_message(doing)
+        .with_finish(ProgressFinish::AndClear)
 }
 
 /// Once one listens, SIGINT and SIGTERM fail the work instead of ending the process.

@@ -41,6 +41,7 @@ impl Config {
         self.warnings.extend(settings.drop_meaningless_retention());
         settings.retention()?;
         settings.check_standby()?;
+        self.warnings.extend(settings.check_archive()?);
         if settings.quota_backend_bytes.0 > DATA_BYTES_MAX {
             self.warnings.push(format!(
                 "quota-backend-bytes is held to {DATA_BYTES_MAX}, the most that a member stores"

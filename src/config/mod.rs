@@ -19,6 +19,7 @@
 //! What starts etcd starts Quorate. So a setting that is odd adds a warning, and one that etcd takes
 //! is refused only if the member would be less safe than its owner meant.
 
+mod archive;
 mod auth_token;
 mod checks;
 mod client;

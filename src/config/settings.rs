@@ -153,6 +153,15 @@ settings! {
     /// A file with that user's password. It is read at each login.
     "standby-password-file" => standby_password_file: Option<PathBuf> = "";
 
+    /// Keeps a continuous backup there: file:///DIRECTORY, or s3://, gs:// or az:// and BUCKET/PREFIX.
+    "backup-url" => backup_url: Option<Secret> = "";
+    /// How often the latest changes are saved.
+    "backup-interval" => backup_interval: Duration = "10s";
+    /// How often a full backup is taken. A restore applies the changes since the one before its moment.
+    "backup-full-interval" => backup_full_interval: Duration = "6h";
+    /// How far back every moment can be restored. 0s deletes nothing.
+    "backup-retention" => backup_retention: Duration = "168h";
+
     /// Milliseconds between a leader's heartbeats.
     "heartbeat-interval" => heartbeat_interval: Milliseconds = "100";
     /// Milliseconds without a heartbeat after which a member may stand for election.

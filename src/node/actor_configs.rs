@@ -59,3 +59,13 @@ pub fn standby(settings: &Settings) -> quorate_standby::Config {
         seed: rand::random(),
     }
 }
+
+pub fn archiver(settings: &Settings) -> quorate_archiver::Config {
+    quorate_archiver::Config {
+        interval: settings.backup_interval,
+        full_interval: settings.backup_full_interval,
+        retention: settings.backup_retention,
+        request_timeout: settings.request_timeout(),
+        seed: rand::random(),
+    }
+}

@@ -112,7 +112,7 @@ impl Node {
         let audit =
             settings.audit_log_path.as_ref().map(|path| AuditLog::open(path, rotation, &metrics));
         let audit = audit.transpose()?;
-        let (halt, threads) = (Halt::default(), Threads::start()?);
+        let (halt, threads) = (Halt::default(), Threads::start(settings.backup_url.is_some())?);
         let connector = peers::connector(tls.peer.clone(), &settings, &threads.handshakes);
         let dialer = connector.clone();
         let (storage, data_dir, settings) = threads.consensus.finish(async move {

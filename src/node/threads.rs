@@ -22,13 +22,15 @@ pub struct Threads {
     pub handshakes: Thread,
     /// The standby actor, which receives all that its source writes.
     pub standby: Thread,
+    /// The archiver, which compresses. Only a member with a continuous backup has it.
+    pub archive: Option<Thread>,
     /// For client connections. Never the state thread, or a long apply would hold up keep-alives.
     /// The first also runs the forwarder, which spares a forwarded call two changes of thread.
     pub api: Vec<Thread>,
 }
 
 impl Threads {
-    pub fn start() -> Result<Self, Fault> {
+    pub fn start(has_archive: bool) -> Result<Self, Fault> {
         let api_count = (cores() / 2).clamp(1, 16);
         Ok(Self {
             consensus: Thread::start("consensus", Sockets::Some)?,
@@ -39,6 +41,7 @@ impl Threads {
             hash: Thread::start("hash", Sockets::None)?,
             handshakes: Thread::start("handshakes", Sockets::Some)?,
             standby: Thread::start("standby", Sockets::Some)?,
+            archive: has_archive.then(|| Thread::start("archive", Sockets::Some)).transpose()?,
             api: for_connections(api_count)?,
         })
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_applier::{self as applier, Applier};
+use quorate_archiver::{self as archiver, Archive, Archiver};
 use quorate_auth_store::{self as auth, AuthStore, Authenticator, Jwt, Passwords, Tokens};
 use quorate_coordinator::{self as coordinator, Coordinator, PromotionMetrics};
 use quorate_lessor::{self as lessor, Lessor};
@@ -11,6 +12,7 @@ use quorate_messages::DiskState;
 use quorate_messages::consensus::{Close, HandOver};
 use quorate_messages::coordinator::CoordinatorRequest;
 use quorate_messages::peer::CallRouter;
+use quorate_model::LogIndex;
 use quorate_mvcc_store::{
     self as store, Flusher, Hasher, MvccStore, QueryRunner, ReadPool, SpooledSnapshots,
     StoreSnapshots,
@@ -28,7 +30,7 @@ use super::actor_configs;
 use super::bootstrap::{self, Storage};
 use super::threads::Threads;
 use crate::api::{self, Disks, Lifecycle, MemberStatus};
-use crate::backup::StandbyData;
+use crate::backup::{ArchivedStore, StandbyData};
 use crate::config::Settings;
 
 pub struct Actors {
@@ -55,7 +57,7 @@ pub fn start(
         spool_dir,
         store: store_core,
         recovered,
-        log,
+        mut log,
         recovered_log,
         is_damaged,
     } = storage;
@@ -70,6 +72,17 @@ pub fn start(
     let auth_core = auth::Core::open(recovered.auth, tokens.clone())?;
     let access = auth_core.access().clone();
     let source = Arc::new(bootstrap::standby::source_link(settings));
+    let archive =
+        settings.archive_url().and_then(|url| url.as_ref().map(Archive::open).transpose());
+    let archive = archive.map_err(|cause| Fault::new(format_args!("backup-url: {cause}")))?;
+    if archive.is_some() {
+        // Before raft can trim it.
+        log.retain_after(LogIndex(cluster.archive_state().unwrap_or_default().saved_index))?;
+    } else if cluster.archive_state().is_some() {
+        tracing::warn!(
+            "the cluster has had a continuous backup, and has none while this member leads: it lacks backup-url"
+        );
+    }
 
     let (access_status, access_status_rx) = watch::channel(access.clone());
     let (raft_status, raft_status_rx) = watch::channel(raft_core.status());
@@ -198,6 +211,26 @@ pub fn start(
     let outputs = standby::Outputs { proposals: raft_node.inbox() };
     let actor = StandbyActor::new(actor_configs::standby(settings), inputs, outputs, metrics, halt);
     threads.standby.run(standby_box, || actor);
+
+    if let (Some(archive), Some(thread)) = (archive, &threads.archive) {
+        let inputs = archiver::Inputs {
+            id,
+            cluster_id: identity.cluster_id,
+            cluster: cluster_status_rx.clone(),
+            raft: raft_status_rx.clone(),
+            clock,
+            state: Arc::new(ArchivedStore { reader: reader.clone(), halt: halt.clone() }),
+            spool_dir: spool_dir.clone(),
+        };
+        let outputs = archiver::Outputs {
+            archive: archive.into(),
+            proposals: raft_node.inbox(),
+            log: log_writer.inbox(),
+        };
+        let actor =
+            Archiver::new(actor_configs::archiver(settings), inputs, outputs, metrics, halt);
+        thread.run(mailbox(&meters, "archiver.mailbox").1, || actor);
+    }
 
     let history = Arc::new(reader.clone());
     let core =

@@ -50,7 +50,7 @@ const FINITE_STREAMS: [&str; 2] =
 const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
 
 /// These change nothing and administer nothing, so the audit log has them only if it is asked to.
-const READS: [&str; 12] = [
+const READS: [&str; 13] = [
     "Range",
     "RangeStream",
     "Watch",
@@ -63,6 +63,7 @@ const READS: [&str; 12] = [
     "Status",
     "AuthStatus",
     "Top",
+    "RevisionAt",
 ];
 
 const API_VERSIONS: [&str; 12] =

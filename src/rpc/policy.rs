@@ -38,7 +38,7 @@ impl Need {
                 Self::User
             }
             ("Cluster", "MemberList") | ("Maintenance", "Status" | "Alarm") => Self::User,
-            ("Auth", "UserGet" | "RoleGet") => Self::User,
+            ("Auth", "UserGet" | "RoleGet") | ("quoratepb.Inspect", "RevisionAt") => Self::User,
 
             _ => Self::Root,
         }

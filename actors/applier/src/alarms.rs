@@ -30,6 +30,7 @@ pub fn check(alarms: &[AlarmMember], command: &Kind) -> Result<(), Error> {
             | Kind::Members(_)
             | Kind::FeatureLevel(_)
             | Kind::Digest(_)
+            | Kind::Archived(_)
             | Kind::Standby(_)
             | Kind::LeaseCheckpoints(_)
     );

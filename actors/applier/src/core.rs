@@ -222,6 +222,10 @@ impl Core {
                 Outcome::Nothing
             }),
             Kind::Digest(_) => Action::Digest,
+            Kind::Archived(state) => self.record(&step.author, |cluster| {
+                cluster.archive = Some(state.into());
+                Outcome::Nothing
+            }),
             Kind::Standby(state) => self.record(&step.author, |cluster| {
                 cluster.standby = Some(state.into());
                 Outcome::Nothing

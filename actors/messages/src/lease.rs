@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate_model::{LeaseId, LogIndex, Term};
-use quorate_proto::quorate::leader_response;
+use quorate_proto::quorate::{Lease, leader_response};
 use quorate_runtime::one_way;
 
 use crate::apply::StoreStatus;
@@ -21,6 +21,17 @@ pub struct LeaseRecord {
 }
 
 impl LeaseRecord {
+    pub fn from_row(id: LeaseId, row: Lease) -> Self {
+        let (ttl, spent) =
+            (Duration::from_secs(row.ttl_s.unsigned_abs()), Duration::from_millis(row.spent_ms));
+        Self { id, granted_at: LogIndex(row.granted_at), ttl, spent }
+    }
+
+    pub fn to_row(self) -> Lease {
+        let (ttl_s, spent_ms) = (self.ttl.as_secs() as i64, self.spent.as_millis() as u64);
+        Lease { ttl_s, spent_ms, granted_at: self.granted_at.0 }
+    }
+
     /// No entry granted it: a key that a standby copied has named it, and its TTL is yet to be looked up.
     pub fn is_provisional(&self) -> bool {
         self.granted_at == LogIndex(0)

@@ -5,6 +5,7 @@
 //! | Module | Receiver |
 //! |---|---|
 //! | [`consensus`], [`membership`] | the raft node |
+//! | [`archive`] | the log writer |
 //! | [`apply`] | the applier and the store |
 //! | [`query`] | the store's query runner |
 //! | [`auth`] | the auth store |
@@ -25,6 +26,7 @@
 //! ```
 
 pub mod apply;
+pub mod archive;
 pub mod auth;
 pub mod consensus;
 pub mod coordinator;

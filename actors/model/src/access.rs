@@ -222,6 +222,7 @@ impl Access {
             | Kind::LeaseCheckpoints(_)
             | Kind::Publish(_)
             | Kind::FeatureLevel(_)
+            | Kind::Archived(_)
             | Kind::Standby(_)
             | Kind::SourceChange(_)
             | Kind::Digest(_) => permit(*caller == Caller::Internal),

@@ -44,6 +44,8 @@ errors! {
 
     Compacted => OutOfRange, "etcdserver: mvcc: required revision has been compacted";
     FutureRevision => OutOfRange, "etcdserver: mvcc: required revision is a future revision";
+    TimeUnknown => OutOfRange,
+        "etcdserver: the revisions of that time were restored or copied, and have no time of their own";
     NoSpace => ResourceExhausted, "etcdserver: mvcc: database space exceeded";
     /// A transaction that ends so has been applied.
     ResponseTooLarge => ResourceExhausted, "grpc: trying to send message larger than max (2147483647)";

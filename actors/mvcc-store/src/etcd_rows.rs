@@ -3,14 +3,12 @@
 //! A row's key is its revision and sub-revision, 64 bits each with `_` between them, and a `t` for a
 //! tombstone. Its value is the encoded `KeyValue`, which for a tombstone holds only the key.
 
-use std::time::Duration;
-
 use prost::Message;
 use quorate_messages::auth::AuthRecord;
 use quorate_messages::lease::LeaseRecord;
-use quorate_model::{LeaseId, LogIndex, Revision};
+use quorate_model::Revision;
 use quorate_proto::KeyValueFields;
-use quorate_proto::quorate::Cluster;
+use quorate_proto::quorate::{Cluster, LogPoint};
 use quorate_runtime::Fault;
 
 use crate::ReadView;
@@ -145,8 +143,14 @@ impl Rebuild {
         self.add_etcd_row(&etcd_revision_key(bumped, 0), &[])
     }
 
-    pub fn add_lease(&mut self, id: LeaseId, ttl: Duration, spent: Duration) -> Result<(), Fault> {
-        self.builder.store.save_lease(LeaseRecord { id, granted_at: LogIndex(1), ttl, spent });
+    /// For a database that another cluster's entries are to be applied to.
+    pub fn continue_from(&mut self, applied: LogPoint) {
+        let progress = &mut self.builder.store.view_mut().progress;
+        (progress.applied_index, progress.applied_term) = (applied.index, applied.term);
+    }
+
+    pub fn add_lease(&mut self, lease: LeaseRecord) -> Result<(), Fault> {
+        self.builder.store.save_lease(lease);
         Ok(self.builder.commit_when_due()?)
     }
 

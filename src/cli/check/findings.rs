@@ -18,6 +18,7 @@ const WATCH_LAG_REVISIONS_MAX: f64 = 1000.0;
 /// So many versions that newer ones have replaced are worth a compaction.
 const OLD_VERSIONS_MAX: f64 = 10_000.0;
 const COMPACTION_AGE_MAX_S: i64 = 2 * 3600;
+const BACKUP_DELAY_MAX_S: i64 = 60;
 const FSYNC_MAX: Duration = Duration::from_millis(10);
 const ROUND_TRIP_MAX: Duration = Duration::from_millis(50);
 
@@ -64,7 +65,7 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
         up.iter().map(|(name, answers)| judge(name, answers)).collect()
     };
     let committed = up.iter().map(|(_, answers)| answers.status.raft_index).max().unwrap_or(0);
-    let checks: [(_, Vec<Note>); 12] = [
+    let checks: [(_, Vec<Note>); 13] = [
         ("members", survey.iter().map(started).collect()),
         ("leader", vec![leader(survey, &up)]),
         ("hashes", hashes(&up)),
@@ -73,6 +74,7 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
         ("quota", each(&quota)),
         ("disk space", each(&disk_space)),
         ("compaction", each(&|name, answers| compaction(name, answers, now_s))),
+        ("backup", backup(&up, now_s)),
         ("watchers", each(&watchers)),
         (
             "fsync",
@@ -265,6 +267,38 @@ fn compaction(name: &str, answers: &MemberAnswers, now_s: i64) -> Note {
     };
     let advice = "Set --auto-compaction-retention, or see why the client that compacts has stopped. `quorate usage` shows what the history takes.";
     problem(Warn, format!("{name} keeps {old} old versions, and {when}"), advice)
+}
+
+fn backup(up: &[(String, &MemberAnswers)], now_s: i64) -> Vec<Note> {
+    let latest =
+        |name| up.iter().filter_map(|(_, answers)| gauge(answers, name)).map(|n| n as i64).max();
+    let Some(interval_s) = latest("quorate_backup_interval_seconds") else {
+        return vec![fine("no continuous backup is set")];
+    };
+    let advice = "The leader's log says why. Check --backup-url, its credentials and its room.";
+    let mut notes =
+        vec![match latest("quorate_backup_last_saved_timestamp_seconds").unwrap_or(0) {
+            0 => problem(Warn, "nothing has been saved yet".into(), advice),
+            at if now_s - at > 3 * interval_s + BACKUP_DELAY_MAX_S => {
+                problem(Fail, format!("the newest saved change is {} s old", now_s - at), advice)
+            }
+            at => fine(format!("saved up to {} s ago", (now_s - at).max(0))),
+        }];
+    if latest("quorate_backup_last_break_timestamp_seconds").is_some_and(|at| now_s - at < DAY_S) {
+        let detail = "some moments of the last day cannot be restored".into();
+        notes.push(problem(Warn, detail, "`quorate backup list` shows those that can."));
+    }
+    let lacks_url = |answers: &MemberAnswers| {
+        answers.metrics.is_ok() && gauge(answers, "quorate_backup_interval_seconds").is_none()
+    };
+    notes.extend(up.iter().filter(|(_, answers)| lacks_url(answers)).map(|(name, _)| {
+        problem(
+            Warn,
+            format!("nothing is saved while {name} leads"),
+            "Give every member --backup-url.",
+        )
+    }));
+    notes
 }
 
 fn watchers(name: &str, answers: &MemberAnswers) -> Note {

@@ -1,22 +1,34 @@
 //! `quorate snapshot restore`.
 
+use std::io::BufWriter;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use quorate_archiver::Goal;
 use quorate_mvcc_store::DatabaseFiles;
 use tracing::level_filters::LevelFilter;
 
+use super::destination::Destination;
 use super::member::MemberFlags;
-use crate::backup::{self, BackupFile};
+use crate::backup::{self, BackupFile, NoBuckets};
 use crate::cli::CommandResult;
+use crate::cli::archive::{ArchiveSource, GoalFlags, rebuild};
 use crate::cli::output::{self, about};
 use crate::cli::progress::Interruption;
 use crate::node::offline::RestoreDir;
 
 #[derive(clap::Args)]
 pub struct Restore {
-    /// A snapshot, or a copy of member/snap/db from etcd or Quorate
+    /// A snapshot, a copy of member/snap/db from etcd or Quorate, or the URL of a continuous backup
     file: PathBuf,
+    #[command(flatten)]
+    goal: GoalFlags,
+    /// Which history, if the URL has several
+    #[arg(long)]
+    history: Option<String>,
+    /// Writes the moment from a URL to this etcd snapshot file, in place of a data directory
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["MemberFlags", "bump_revision"])]
+    to_file: Option<PathBuf>,
     #[command(flatten)]
     member: MemberFlags,
     /// Does not check the snapshot's SHA-256; needed for a copy of etcd's member/snap/db
@@ -43,16 +55,73 @@ impl Restore {
                 "--initial-memory-map-size has no effect: the map is always larger than the data can grow"
             );
         }
+        let interruption = Interruption::listen()?;
+        match self.file.to_str().filter(|text| ArchiveSource::is_url(text)) {
+            Some(url) => self.restore_moment(&ArchiveSource::open(url, &interruption)?),
+            None => self.restore_file(&interruption),
+        }
+    }
+
+    fn restore_file(&self, interruption: &Interruption) -> CommandResult {
         let file = &self.file;
+        if self.goal.goal() != Goal::Latest || self.history.is_some() || self.to_file.is_some() {
+            let cause = "--to-revision, --to-time, --history and --to-file need a continuous backup's URL, such as file:///DIRECTORY";
+            return Err(about(file, cause).into());
+        }
+        if file.is_dir() {
+            return Err(about(
+                file,
+                "it is a directory; a continuous backup is named by file:// and its whole path",
+            )
+            .into());
+        }
         let source = BackupFile::open(file).map_err(|error| about(file, error))?;
         if source.lacks_hash() && !self.skip_hash_check {
             let cause = "snapshot missing hash but --skip-hash-check=false; it is cut short, or a copy of member/snap/db, which needs that flag";
             return Err(about(file, cause).into());
         }
         let settings = self.member.settings(source.buckets())?;
-        let data_dir = settings.data_dir();
+        self.fill(settings.data_dir(), RestoreDir::create(settings)?, &source, interruption)
+    }
 
-        let (interruption, target) = (Interruption::listen()?, RestoreDir::create(settings)?);
+    /// Whatever is wrong with the destination is found before the long work.
+    fn restore_moment(&self, source: &ArchiveSource<'_>) -> CommandResult {
+        let rebuilt = || {
+            let rebuilt = rebuild(source, self.history.as_deref(), self.goal.goal())?;
+            eprintln!("Rebuilt revision {}.", rebuilt.store.revision());
+            Ok::<_, String>(rebuilt)
+        };
+        let go_on = || source.interruption.check();
+        if let Some(path) = &self.to_file {
+            let destination = Destination::open(path).map_err(|error| about(path, error))?;
+            let (rebuilt, mut out) = (rebuilt()?, BufWriter::new(destination.file()));
+            backup::write_snapshot(&rebuilt.store, &mut out, &go_on)
+                .map_err(|error| about(path, error))?;
+            out.into_inner().map_err(|error| about(path, error))?;
+            destination.finish(go_on).map_err(|error| about(path, error))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let settings = self.member.settings(&NoBuckets)?;
+        let (data_dir, target) = (settings.data_dir(), RestoreDir::create(settings)?);
+        let rebuilt = rebuilt()?;
+        if target.cluster.members.len() > 1 && !matches!(self.goal.goal(), Goal::Revision(_)) {
+            eprintln!(
+                "Every member needs the very same state, and this moment may be another one there. Write it \
+                 once with --to-file and restore that file on each, or use one --to-revision on all, this one too."
+            );
+        }
+        let (file, _scratch) = rebuilt.into_file()?;
+        self.fill(data_dir, target, &file, source.interruption)
+    }
+
+    fn fill(
+        &self,
+        data_dir: PathBuf,
+        target: RestoreDir,
+        source: &BackupFile,
+        interruption: &Interruption,
+    ) -> CommandResult {
+        let file = &self.file;
         crate::telemetry::log_on_stderr(LevelFilter::INFO);
         tracing::info!(path = %file.display(), "data-dir" = %data_dir.display(), "restoring snapshot");
         let (files, cluster) = (target.files()?, target.cluster.clone());
@@ -60,7 +129,7 @@ impl Restore {
         let restore = |progress: backup::Progress<'_>| {
             backup::restore(source.buckets(), &files, cluster, self.bump_revision, progress)
         };
-        let restored = match self.skip_hash_check {
+        let restored = match self.skip_hash_check || source.store().is_some() {
             true => restore(&progress),
             false => source.while_checking_hash(&progress, restore),
         };

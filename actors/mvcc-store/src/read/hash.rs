@@ -10,10 +10,19 @@ use bytes::Bytes;
 use quorate_model::{KeyRange, Revision};
 use quorate_runtime::Fault;
 
+use super::KeyVersion;
 use crate::database::Table;
 use crate::links::IndexRow;
 use crate::records::Position;
 use crate::{KvHash, ReadView, StoreError};
+
+impl KeyVersion<'_> {
+    fn append_to_hash(&self, hash: u32) -> u32 {
+        self.as_etcd_stores(|key, value| {
+            crc32c::crc32c_append(crc32c::crc32c_append(hash, key), value)
+        })
+    }
+}
 
 impl ReadView {
     /// At a recent compaction's revision this is, as in etcd, the hash of what it compacted.
@@ -64,6 +73,15 @@ impl ReadView {
         Ok(digest)
     }
 
+    /// Of the versions after a revision, so it costs only as much as they do. `None` if some are compacted.
+    pub fn hash_after(&self, revision: Revision) -> Result<Option<u32>, Fault> {
+        if revision < self.compacted() {
+            return Ok(None);
+        }
+        let mut versions = self.versions(Position::start_of(revision.next()))?;
+        versions.try_fold(0, |hash, version| Ok(version?.append_to_hash(hash))).map(Some)
+    }
+
     fn has_keys(&self, at: Revision) -> Result<bool, Fault> {
         let mut found = false;
         self.each_key(&KeyRange::From(Bytes::new()), at, |_, _| {
@@ -89,9 +107,7 @@ impl ReadView {
             if position.revision > compacted
                 || self.as_of(version.fields().key, live_at)? == Some(position)
             {
-                hash = version.as_etcd_stores(|key, value| {
-                    crc32c::crc32c_append(crc32c::crc32c_append(hash, key), value)
-                });
+                hash = version.append_to_hash(hash);
             }
         }
         Ok(KvHash { hash, compacted, revision })

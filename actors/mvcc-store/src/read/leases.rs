@@ -1,13 +1,11 @@
 //! The lease table, and the keys that each lease holds.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use prost::Message;
 use quorate_messages::apply::Action;
 use quorate_messages::lease::LeaseRecord;
 use quorate_model::access::Account;
-use quorate_model::{Error, KeyRange, KeySet, LeaseId, LogIndex};
+use quorate_model::{Error, KeyRange, KeySet, LeaseId};
 use quorate_proto::quorate::Lease;
 use quorate_runtime::Fault;
 
@@ -19,12 +17,7 @@ fn decode(key: &[u8], value: &[u8]) -> Result<LeaseRecord, Fault> {
     let (Ok(id), Ok(lease)) = (key.try_into(), Lease::decode(value)) else {
         return Err(damaged_row(Table::Leases, "cannot be decoded"));
     };
-    Ok(LeaseRecord {
-        id: LeaseId(i64::from_be_bytes(id)),
-        granted_at: LogIndex(lease.granted_at),
-        ttl: Duration::from_secs(lease.ttl_s.unsigned_abs()),
-        spent: Duration::from_millis(lease.spent_ms),
-    })
+    Ok(LeaseRecord::from_row(LeaseId(i64::from_be_bytes(id)), lease))
 }
 
 impl ReadView {

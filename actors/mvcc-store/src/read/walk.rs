@@ -4,14 +4,14 @@
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
-use quorate_model::{Author, KeyRange};
+use quorate_model::{Author, Error, KeyRange, Revision};
 use quorate_proto::quoratepb::HistoryRecord;
 use quorate_proto::quoratepb::history_record::Kind;
 use quorate_runtime::Fault;
 
 use super::KeyVersion;
-use crate::ReadView;
 use crate::records::Position;
+use crate::{ReadView, StoreError};
 
 const STEP_BYTES: usize = 1 << 20;
 /// What finding a row counts as, beyond its bytes.
@@ -100,6 +100,28 @@ impl VersionWalk {
 }
 
 impl ReadView {
+    /// The store's revision at a time of day, by the clocks of the members that took the writes.
+    pub fn revision_at(&self, unix_ms: u64) -> Result<Revision, StoreError> {
+        let time_of = |revision: i64| -> Result<u64, Fault> {
+            let first =
+                self.versions(Position::start_of(Revision(revision)))?.next().transpose()?;
+            Ok(self.decode_author(first.as_ref().map_or(&[], KeyVersion::author))?.0.unix_ms)
+        };
+        // Revision 1 is the empty store, which is older than any time.
+        let (mut earlier, mut later) = (self.compacted().0.max(1), self.readable(0)?.0 + 1);
+        if earlier > 1 && time_of(earlier)? > unix_ms {
+            return Err(Error::Compacted.into());
+        }
+        while later - earlier > 1 {
+            let middle = earlier.midpoint(later);
+            *if time_of(middle)? <= unix_ms { &mut earlier } else { &mut later } = middle;
+        }
+        if earlier > 1 && time_of(earlier)? == 0 {
+            return Err(Error::TimeUnknown.into());
+        }
+        Ok(Revision(earlier))
+    }
+
     fn author_of(&self, version: &KeyVersion<'_>) -> Result<(Author, bool), Fault> {
         let Position { revision, sub, tombstone } = version.position;
         if !tombstone || sub == 0 {

@@ -7,7 +7,7 @@ use prost::Message;
 use quorate_messages::lease::{LeaseChange, LeaseRecord};
 use quorate_model::{Error, LeaseId};
 use quorate_proto::etcdserverpb::LeaseGrantRequest;
-use quorate_proto::quorate::{Lease, LeaseCheckpoints, LeaseGrantId};
+use quorate_proto::quorate::{LeaseCheckpoints, LeaseGrantId};
 use quorate_runtime::Fault;
 
 use super::EntryWriter;
@@ -61,12 +61,7 @@ impl EntryWriter<'_> {
 
 impl ReadView {
     pub(crate) fn save_lease(&mut self, lease: LeaseRecord) {
-        let row = Lease {
-            ttl_s: lease.ttl.as_secs() as i64,
-            spent_ms: lease.spent.as_millis() as u64,
-            granted_at: lease.granted_at.0,
-        };
         let key = Bytes::copy_from_slice(&lease_row(lease.id));
-        self.set(Table::Leases, key, Some(row.encode_to_vec().into()));
+        self.set(Table::Leases, key, Some(lease.to_row().encode_to_vec().into()));
     }
 }

@@ -12,6 +12,7 @@
 
 use std::time::Duration;
 
+use quorate_messages::archive::ArchiveRequest;
 use quorate_model::LogIndex;
 use quorate_proto::quorate::{LogBatch, LogEntry, LogRecord};
 use quorate_runtime::{TraceContext, one_way};
@@ -91,6 +92,14 @@ impl GroupCommit {
         })
     }
 
+    pub fn serve_archiver(&mut self, request: ArchiveRequest) -> Result<(), LogError> {
+        match request {
+            ArchiveRequest::Retain(archived) => self.log.retain_after(archived)?,
+            ArchiveRequest::Read(first, reply) => reply.send(Ok(self.log.read_entries(first)?)),
+        }
+        Ok(())
+    }
+
     fn add(&mut self, LogWrite { number, records, traces }: LogWrite) -> Option<LogEffect> {
         if let Some(group) = &mut self.next {
             group.last_number = number;
@@ -122,6 +131,7 @@ impl GroupCommit {
                 if !was_full {
                     tracing::error!("{full}; waiting for room");
                 }
+                self.log.drop_retained()?;
                 self.waiting_for_room = Some(group);
                 Ok(vec![LogEffect::RaftNode(LogEvent::Full), LogEffect::Commit(FULL_DISK_PAUSE)])
             }

@@ -1,4 +1,5 @@
-//! Finds entries in the log's files, for a follower that needs some which have left memory.
+//! Finds entries in the log's files, for a follower that needs some which have left memory, and for the
+//! continuous backup.
 
 use std::collections::VecDeque;
 use std::ops::Range;

@@ -26,6 +26,7 @@ mod frame;
 mod group_commit;
 mod index;
 mod recovery;
+mod retention;
 mod writer;
 
 #[cfg(test)]
@@ -42,6 +43,7 @@ use quorate_proto::quorate::log_record::Kind;
 use quorate_runtime::{Fault, Stopwatch};
 
 use index::EntryIndex;
+use retention::LogRetention;
 
 pub use files::{DiskFiles, LogFiles, SegmentExtent, SegmentSizes};
 pub use group_commit::{GroupCommit, LogEffect, LogEvent, LogRequest, LogWrite, WriteGroup};
@@ -106,6 +108,7 @@ pub struct Log {
     offset: u64,
     written: u64,
     index: EntryIndex,
+    retention: LogRetention,
     buffer: Vec<u8>,
 }
 
@@ -188,17 +191,6 @@ impl Log {
     fn switch_to(&mut self, next: Segment) {
         self.closed.push_back(std::mem::replace(&mut self.open, next));
         (self.offset, self.written) = (0, 0);
-    }
-
-    /// Removes the oldest segments, as long as they hold no entry after `through`.
-    pub fn trim(&mut self, through: LogIndex) -> Result<(), LogError> {
-        // Until the open segment has a frame, the vote state is only in the one before it.
-        let removable = |old: &mut Segment| self.offset > 0 && old.highest_index <= through;
-        while let Some(Segment { number, .. }) = self.closed.pop_front_if(removable) {
-            self.index.forget(number);
-            self.files.remove(number).map_err(|source| io_error(&*self.files, number, source))?;
-        }
-        Ok(())
     }
 }
 

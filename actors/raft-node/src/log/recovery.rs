@@ -115,7 +115,16 @@ impl Log {
 
         let open = Segment::new(numbers[0], 0);
         let (closed, index, buffer) = (VecDeque::new(), EntryIndex::default(), Vec::new());
-        let mut log = Self { files, closed, open, offset: 0, written: 0, index, buffer };
+        let mut log = Self {
+            files,
+            closed,
+            open,
+            offset: 0,
+            written: 0,
+            index,
+            retention: Default::default(),
+            buffer,
+        };
         let mut replay = Replay::default();
         for (place, &number) in numbers.iter().enumerate() {
             if place > 0 {

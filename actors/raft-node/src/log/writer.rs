@@ -5,6 +5,7 @@ use std::time::Duration;
 use actix::prelude::*;
 use prometheus::{Histogram, IntGauge};
 use quorate_messages::DiskState;
+use quorate_messages::archive::ArchiveRequest;
 use quorate_proto::quorate::log_record::Kind;
 use quorate_runtime::{Halt, Inbox, Lifeline, Metrics, TraceContext, one_way, receives};
 use tokio::sync::watch;
@@ -100,7 +101,7 @@ impl LogWriter {
     }
 }
 
-receives!(LogWriter: LogRequest);
+receives!(LogWriter: LogRequest, ArchiveRequest);
 
 impl Actor for LogWriter {
     type Context = Context<Self>;
@@ -112,6 +113,15 @@ impl Handler<LogRequest> for LogWriter {
     fn handle(&mut self, request: LogRequest, ctx: &mut Context<Self>) {
         let effect = self.core.request(request);
         self.carry_out(effect, ctx);
+    }
+}
+
+impl Handler<ArchiveRequest> for LogWriter {
+    type Result = ();
+
+    fn handle(&mut self, request: ArchiveRequest, ctx: &mut Context<Self>) {
+        let served = self.core.serve_archiver(request);
+        self.carry_out(served.map(|()| None), ctx);
     }
 }
 

@@ -1,6 +1,5 @@
 //! How far another cluster's history reaches, at both ends.
 
-use bytes::Bytes;
 use quorate_model::{Error, Revision};
 use quorate_proto::etcdserverpb as pb;
 use tonic::Status;
@@ -57,18 +56,12 @@ impl RemoteCluster {
         }
     }
 
-    /// Zero if the key has none, or is absent.
-    pub async fn lease_of(&self, key: Bytes) -> Result<i64, RemoteError> {
-        let request = &pb::RangeRequest { key, ..Default::default() };
-        let found = self.read(|session| async move { session.kv().range(request.clone()).await });
-        Ok(found.await?.into_inner().kvs.first().map_or(0, |found| found.fields().lease))
-    }
-
-    /// How many keys a range has.
-    pub async fn count(&self, range: &pb::DeleteRangeRequest) -> Result<i64, RemoteError> {
-        let (key, range_end) = (range.key.clone(), range.range_end.clone());
-        let request = &pb::RangeRequest { key, range_end, count_only: true, ..Default::default() };
-        let counted = self.send(|session| async move { session.kv().range(request.clone()).await });
-        Ok(counted.await?.into_inner().count)
+    /// It may be large, so it has no time limit.
+    pub async fn range(
+        &self,
+        request: &pb::RangeRequest,
+    ) -> Result<pb::RangeResponse, RemoteError> {
+        let found = self.send(|session| async move { session.kv().range(request.clone()).await });
+        Ok(found.await?.into_inner())
     }
 }

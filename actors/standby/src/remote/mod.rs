@@ -1,4 +1,4 @@
-//! A client of another cluster, with root's rights.
+//! A client of another cluster. Most of its calls need root's rights.
 //!
 //! It has one session at a time, with whichever member first proved that it reaches a quorum. A call that
 //! gets no answer abandons the session, and the next call opens another. A call is sent again here only
@@ -18,6 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
+use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use quorate_model::{ClusterId, Error, Revision};
@@ -46,6 +47,8 @@ pub struct RemoteCluster {
     endpoints: Vec<String>,
     /// With zero, any cluster will do.
     cluster_id: u64,
+    /// What it reads to find out how far a member has come.
+    probe_key: Bytes,
     session: ArcSwapOption<RemoteSession>,
     connecting: Rounds<Opened>,
     revisions: Rounds<Result<Revision, RemoteError>>,
@@ -55,7 +58,22 @@ pub struct RemoteCluster {
 impl RemoteCluster {
     pub fn new(dial: Arc<dyn Dial>, endpoints: Vec<String>, cluster_id: u64) -> Self {
         let (session, connecting, revisions, auth_versions) = Default::default();
-        Self { dial, endpoints, cluster_id, session, connecting, revisions, auth_versions }
+        Self {
+            dial,
+            endpoints,
+            cluster_id,
+            probe_key: "\0".into(),
+            session,
+            connecting,
+            revisions,
+            auth_versions,
+        }
+    }
+
+    /// For a user who may read this key, and not every key.
+    #[must_use]
+    pub fn reading(self, key: Bytes) -> Self {
+        if key.is_empty() { self } else { Self { probe_key: key, ..self } }
     }
 
     pub(crate) fn is(&self, endpoints: &[String], cluster_id: u64) -> bool {
@@ -97,7 +115,11 @@ impl RemoteCluster {
     }
 
     async fn open_session(&self, endpoint: &str) -> Result<RemoteSession, String> {
-        let cause = match timeout(CONNECT_TIMEOUT, RemoteSession::open(&*self.dial, endpoint)).await
+        let cause = match timeout(
+            CONNECT_TIMEOUT,
+            RemoteSession::open(&*self.dial, endpoint, self.probe_key.clone()),
+        )
+        .await
         {
             Ok(Ok(session)) if [0, session.cluster_id].contains(&self.cluster_id) => {
                 return Ok(session);
@@ -107,7 +129,9 @@ impl RemoteCluster {
                 ClusterId(session.cluster_id),
                 ClusterId(self.cluster_id)
             ),
-            Ok(Err(RemoteError::Refused(error))) => explain_refusal(error),
+            Ok(Err(RemoteError::Refused(error))) if self.probe_key == "\0" => {
+                explain_refusal(error)
+            }
             Ok(Err(error)) => self.dial.diagnose(endpoint).await.unwrap_or(error.to_string()),
             Err(_) => format!("no linearizable read was answered in {CONNECT_TIMEOUT:?}"),
         };

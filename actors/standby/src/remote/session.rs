@@ -1,5 +1,6 @@
 //! A connection to one member of another cluster, logged in.
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use quorate_model::Error;
 use quorate_proto::etcdserverpb::auth_client::AuthClient;
@@ -51,13 +52,18 @@ pub type SessionChannel = InterceptedService<Channel, SessionHeaders>;
 pub struct RemoteSession {
     pub channel: SessionChannel,
     pub cluster_id: u64,
+    probe_key: Bytes,
     /// Cancelled when a call has shown that another member would do better.
     pub abandoned: CancellationToken,
 }
 
 impl RemoteSession {
     /// Succeeds only if the member reaches a quorum.
-    pub async fn open(dial: &dyn Dial, endpoint: &str) -> Result<Self, RemoteError> {
+    pub async fn open(
+        dial: &dyn Dial,
+        endpoint: &str,
+        probe_key: Bytes,
+    ) -> Result<Self, RemoteError> {
         let channel = dial.channel(endpoint).map_err(RemoteError::NotSent)?;
         let with = |token| InterceptedService::new(channel.clone(), SessionHeaders { token });
         let mut token = None;
@@ -69,14 +75,19 @@ impl RemoteSession {
                 Err(error) => return Err(error),
             }
         }
-        let session = Self { channel: with(token), cluster_id: 0, abandoned: Default::default() };
+        let session =
+            Self { channel: with(token), cluster_id: 0, probe_key, abandoned: Default::default() };
         Ok(Self { cluster_id: session.read_at(0).await?.cluster_id, ..session })
     }
 
     /// A linearizable read of nothing. Afterwards this member has all that was acknowledged before.
     pub async fn read_at(&self, revision: i64) -> Result<ResponseHeader, Status> {
-        let request =
-            pb::RangeRequest { key: "\0".into(), count_only: true, revision, ..Default::default() };
+        let request = pb::RangeRequest {
+            key: self.probe_key.clone(),
+            count_only: true,
+            revision,
+            ..Default::default()
+        };
         Ok(self.kv().range(request).await?.into_inner().header.unwrap_or_default())
     }
 

@@ -111,7 +111,9 @@ async fn ended_lease(target: &RemoteCluster, events: &[Event]) -> Result<Option<
     let Some(first) = events.first().filter(|_| events.iter().all(is_deletion)) else {
         return Ok(None);
     };
-    let id = target.lease_of(version(first).key()).await?;
+    let found =
+        target.range(&pb::RangeRequest { key: version(first).key(), ..Default::default() }).await?;
+    let id = found.kvs.first().map_or(0, |found| found.fields().lease);
     let mut keys = target.time_to_live(pb::LeaseTimeToLiveRequest { id, keys: true }).await?.keys;
     keys.sort();
     Ok(keys.into_iter().eq(events.iter().map(|event| version(event).key())).then_some(id))
@@ -130,8 +132,13 @@ fn add_run<'a>(
         };
         let (key, range_end) =
             (version(first).key(), [&version(last).key()[..], b"\0"].concat().into());
-        let range = pb::DeleteRangeRequest { key, range_end, prev_kv: false };
-        if target.count(&range).await? == run.len() as i64 {
+        let counting = pb::RangeRequest { key, range_end, count_only: true, ..Default::default() };
+        if target.range(&counting).await?.count == run.len() as i64 {
+            let range = pb::DeleteRangeRequest {
+                key: counting.key,
+                range_end: counting.range_end,
+                prev_kv: false,
+            };
             ops.push(Request::RequestDeleteRange(range));
             return Ok(());
         }

@@ -1,0 +1,288 @@
+//! The leader's archiver as a state machine: it knows what the store holds, and says which jobs are due.
+//!
+//! It begins with a listing, and lists again now and then and after any failure, since a failed write may
+//! have arrived. One job of each kind runs at a time, so segments go on while a full backup is written.
+//! A failed job is tried again at the next tick.
+
+use std::time::Duration;
+
+use crate::catalog::{Catalog, FullObject, Moment, SegmentObject};
+
+/// So a deleted object is noticed, and a new full backup makes up for it.
+const LISTING_INTERVAL_MS: u64 = 10 * 60 * 1000;
+/// So many ticks pass after a failed full backup, which has read the whole store for nothing.
+const TICKS_AFTER_A_FAILED_FULL: u32 = 6;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    pub interval: Duration,
+    pub full_interval: Duration,
+    /// With zero, nothing is deleted.
+    pub retention: Duration,
+    pub request_timeout: Duration,
+    /// For the name of a new history.
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Job {
+    List,
+    SaveFull,
+    /// All that has been applied after this moment.
+    SaveSegments(Moment),
+    Delete(Vec<String>),
+}
+
+pub enum Input {
+    /// Comes every interval.
+    Tick,
+    Listed(Result<Catalog, ()>),
+    FullSaved(Result<FullObject, ()>),
+    SegmentsSaved(Vec<SegmentObject>, SegmentsEnd),
+    Deleted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SegmentsEnd {
+    UpToDate,
+    Failed,
+    /// The log no longer has the next entry.
+    EntriesLost,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Effects {
+    pub jobs: Vec<Job>,
+    /// All up to this moment is saved.
+    pub saved: Option<Moment>,
+    /// Why some moments can never be restored.
+    pub broken: Option<String>,
+}
+
+#[derive(Default)]
+struct RunningJobs {
+    list: bool,
+    full: bool,
+    segments: bool,
+    delete: bool,
+}
+
+pub struct Core {
+    config: Config,
+    catalog: Catalog,
+    /// `None` until the catalog has been listed, and when it has to be again.
+    listed_ms: Option<u64>,
+    /// Where the next segment begins. `None` while a full backup has to start a chain.
+    cursor: Option<Moment>,
+    /// The entries after this are known to be lost.
+    lost_after: Option<Moment>,
+    running: RunningJobs,
+    saved_while_listing: Option<FullObject>,
+    ticks_until_full: u32,
+}
+
+impl Core {
+    pub fn new(config: Config) -> Self {
+        let (catalog, listed_ms, cursor, lost_after, running, ticks_until_full) =
+            Default::default();
+        Self {
+            config,
+            catalog,
+            listed_ms,
+            cursor,
+            lost_after,
+            running,
+            saved_while_listing: None,
+            ticks_until_full,
+        }
+    }
+
+    pub fn handle(&mut self, input: Input, unix_ms: u64) -> Effects {
+        let mut effects = Effects::default();
+        match input {
+            Input::Tick => {
+                self.ticks_until_full = self.ticks_until_full.saturating_sub(1);
+                self.listed_ms.take_if(|listed| unix_ms.abs_diff(*listed) >= LISTING_INTERVAL_MS);
+                self.start_jobs(unix_ms, &mut effects);
+            }
+            Input::Listed(listed) => {
+                self.running.list = false;
+                if let Ok(catalog) = listed {
+                    self.listed(catalog, unix_ms, &mut effects);
+                }
+            }
+            Input::FullSaved(Ok(full)) => {
+                self.running.full = false;
+                self.catalog.fulls.insert(full);
+                self.saved_while_listing = self.running.list.then_some(full);
+                if self.cursor.is_none() {
+                    (self.cursor, effects.saved) = (Some(full.0), Some(full.0));
+                }
+            }
+            Input::FullSaved(Err(())) => {
+                (self.running.full, self.listed_ms) = (false, None);
+                self.ticks_until_full = TICKS_AFTER_A_FAILED_FULL;
+            }
+            Input::SegmentsSaved(segments, end) => {
+                self.segments_saved(segments, end, unix_ms, &mut effects)
+            }
+            Input::Deleted => self.running.delete = false,
+        }
+        effects
+    }
+
+    fn listed(&mut self, mut catalog: Catalog, unix_ms: u64, effects: &mut Effects) {
+        catalog.fulls.extend(self.saved_while_listing.take());
+        let had_chain = self.cursor.is_some();
+        (self.catalog, self.listed_ms) = (catalog, Some(unix_ms));
+        let cause = match self.catalog.gap() {
+            Some((first, last)) => {
+                Some(format!("the store lacks the segments for entries {first} to {last}"))
+            }
+            None if self.catalog.fulls.is_empty() => {
+                Some("the store has no full backup any more".into())
+            }
+            None => None,
+        };
+        self.cursor = self.catalog.last_saved().filter(|_| cause.is_none());
+        if self.cursor.is_some() && self.cursor <= self.lost_after {
+            self.cursor = self.full_after(self.lost_after);
+        }
+        effects.broken = cause.filter(|_| had_chain || self.catalog.gap().is_some());
+        self.start_jobs(unix_ms, effects);
+    }
+
+    fn full_after(&self, moment: Option<Moment>) -> Option<Moment> {
+        let newest = self.catalog.fulls.last().map(|full| full.0);
+        newest.filter(|full| Some(full.index) > moment.map(|moment| moment.index))
+    }
+
+    fn segments_saved(
+        &mut self,
+        saved: Vec<SegmentObject>,
+        end: SegmentsEnd,
+        unix_ms: u64,
+        effects: &mut Effects,
+    ) {
+        self.running.segments = false;
+        effects.saved = saved.last().map(|last| last.end);
+        self.cursor = effects.saved.or(self.cursor);
+        self.catalog.segments.extend(saved);
+        match end {
+            SegmentsEnd::UpToDate => {}
+            SegmentsEnd::Failed => self.listed_ms = None,
+            SegmentsEnd::EntriesLost => {
+                let after = self.cursor.unwrap_or_default().index;
+                effects.broken = Some(format!("the log no longer has the entries after {after}"));
+                (self.lost_after, self.cursor) = (self.cursor, self.full_after(self.cursor));
+                self.start_jobs(unix_ms, effects);
+            }
+        }
+    }
+
+    fn start_jobs(&mut self, unix_ms: u64, Effects { jobs, .. }: &mut Effects) {
+        let start = |running: &mut bool| !std::mem::replace(running, true);
+        if self.listed_ms.is_none() {
+            // A listing beside a segment's write or a deletion could show a gap that is none.
+            if !self.running.segments && !self.running.delete && start(&mut self.running.list) {
+                jobs.push(Job::List);
+            }
+            return;
+        }
+        let Config { full_interval, retention, .. } = self.config;
+        let newest_ms = self.catalog.fulls.last().map_or(0, |full| full.0.unix_ms);
+        let is_due = u128::from(unix_ms.saturating_sub(newest_ms)) >= full_interval.as_millis();
+        if (self.cursor.is_none() || is_due)
+            && self.ticks_until_full == 0
+            && start(&mut self.running.full)
+        {
+            jobs.push(Job::SaveFull);
+        }
+        let Some(cursor) = self.cursor else { return };
+        if start(&mut self.running.segments) {
+            jobs.push(Job::SaveSegments(cursor));
+        }
+        if !retention.is_zero() && !self.running.delete {
+            let retention_ms = u64::try_from(retention.as_millis()).unwrap_or(u64::MAX);
+            let expired = self.catalog.expire(unix_ms.saturating_sub(retention_ms));
+            self.running.delete = !expired.is_empty();
+            jobs.extend(self.running.delete.then_some(Job::Delete(expired)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_model::LogIndex;
+
+    use super::*;
+    use crate::catalog::tests::{at, catalog};
+
+    const NOW_MS: u64 = 100_000;
+
+    fn after_listing(catalog: Catalog, full_interval_s: u64) -> (Core, Effects) {
+        let [interval, full_interval, retention] =
+            [10, full_interval_s, 1000].map(Duration::from_secs);
+        let mut core = Core::new(Config {
+            interval,
+            full_interval,
+            retention,
+            request_timeout: interval,
+            seed: 0,
+        });
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::List]);
+        let effects = core.handle(Input::Listed(Ok(catalog)), NOW_MS);
+        (core, effects)
+    }
+
+    fn saved(first: u64, last: u64, end: SegmentsEnd) -> Input {
+        Input::SegmentsSaved(vec![SegmentObject { first: LogIndex(first), end: at(last) }], end)
+    }
+
+    #[test]
+    fn a_new_history_begins_with_a_full_backup_and_that_is_no_break() {
+        let (mut core, effects) = after_listing(Catalog::default(), 1000);
+        assert_eq!(effects, Effects { jobs: vec![Job::SaveFull], ..Default::default() });
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, []);
+        assert_eq!(
+            core.handle(Input::FullSaved(Ok(FullObject(at(99)))), NOW_MS).saved,
+            Some(at(99))
+        );
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::SaveSegments(at(99))]);
+    }
+
+    #[test]
+    fn a_new_leader_goes_on_after_the_last_segment_also_while_a_full_backup_is_written() {
+        let (mut core, effects) = after_listing(catalog(&[10], &[(11, 50)]), 60);
+        assert_eq!(effects.jobs, [Job::SaveFull, Job::SaveSegments(at(50))]);
+        core.handle(saved(51, 60, SegmentsEnd::UpToDate), NOW_MS);
+        assert_eq!(core.handle(Input::FullSaved(Ok(FullObject(at(70)))), NOW_MS).saved, None);
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::SaveSegments(at(60))]);
+    }
+
+    #[test]
+    fn lost_entries_or_a_missing_segment_are_reported_and_a_full_backup_starts_again() {
+        let (mut core, _) = after_listing(catalog(&[10], &[(11, 50)]), 1000);
+        let effects = core.handle(saved(51, 60, SegmentsEnd::EntriesLost), NOW_MS);
+        assert_eq!(effects.jobs, [Job::SaveFull]);
+        assert!(effects.broken.unwrap().contains("after 60"));
+        core.handle(Input::FullSaved(Ok(FullObject(at(90)))), NOW_MS);
+        let later_ms = NOW_MS + LISTING_INTERVAL_MS;
+        assert_eq!(core.handle(Input::Tick, later_ms).jobs, [Job::List]);
+        let effects = core.handle(Input::Listed(Ok(catalog(&[10, 90], &[(11, 60)]))), later_ms);
+        assert_eq!((effects.jobs, effects.broken), (vec![Job::SaveSegments(at(90))], None));
+
+        let (_, effects) = after_listing(catalog(&[10], &[(11, 20), (31, 50)]), 1000);
+        assert_eq!(effects.jobs, [Job::SaveFull]);
+        assert!(effects.broken.unwrap().contains("21 to 30"));
+    }
+
+    #[test]
+    fn a_write_that_failed_may_have_arrived_so_the_store_is_listed_again() {
+        let (mut core, _) = after_listing(catalog(&[10], &[(11, 50)]), 1000);
+        core.handle(Input::SegmentsSaved(Vec::new(), SegmentsEnd::Failed), NOW_MS);
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::List]);
+        let effects = core.handle(Input::Listed(Ok(catalog(&[10], &[(11, 50), (51, 55)]))), NOW_MS);
+        assert_eq!(effects.jobs, [Job::SaveSegments(at(55))]);
+    }
+}
