@@ -73,7 +73,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: The standby is far behind its source, or cannot reach it. Run quorate standby status.
+          summary: The standby is far behind its source, or cannot follow it. Run quorate standby status.
       - alert: QuorateFormerSourceMoved
         expr: quorate_standby_source_moved == 1
         labels: {severity: critical}

@@ -148,9 +148,9 @@ tests:
         alertname: QuorateStandbyBehind
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: "The standby is far behind its source, or cannot reach it. Run quorate standby status."}
+            exp_annotations: {summary: "The standby is far behind its source, or cannot follow it. Run quorate standby status."}
           - exp_labels: {severity: warning, instance: b}
-            exp_annotations: {summary: "The standby is far behind its source, or cannot reach it. Run quorate standby status."}
+            exp_annotations: {summary: "The standby is far behind its source, or cannot follow it. Run quorate standby status."}
       - eval_time: 20m
         alertname: QuorateFormerSourceMoved
         exp_alerts:

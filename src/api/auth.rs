@@ -85,7 +85,8 @@ impl AuthService {
                     Ok(Some(())) => {
                         return self.authenticator.issue(name.clone(), account.password_revision);
                     }
-                    Ok(None) | Err(Error::SourceUnavailable | Error::Seeding) => {}
+                    Ok(None) | Err(Error::SourceUnavailable | Error::Seeding | Error::Diverged) => {
+                    }
                     Err(refusal) => return Err(refusal),
                 }
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use quorate_messages::lease::LeaseRecord;
 use quorate_model::Revision;
 use quorate_mvcc_store::{StoreError, StoreReader, VisitRow, versions_after};
+use quorate_proto::KeyValue;
 use quorate_proto::quorate::command::Kind;
 use quorate_proto::quorate::{
     AuthChange, AuthTable, CopiedLeases, SourceChange, auth_change, source_change,
@@ -85,6 +86,10 @@ impl LocalData for StandbyData {
 
     fn read_auth_table(&self, snapshot: File) -> Result<AuthTable, Fault> {
         Ok(auth_table(open(snapshot)?.buckets())?)
+    }
+
+    fn versions_at(&self, revision: Revision) -> Result<Vec<KeyValue>, Fault> {
+        self.0.read_view()?.versions_at(revision)
     }
 
     fn leases(&self) -> Result<Vec<LeaseRecord>, Fault> {

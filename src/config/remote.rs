@@ -23,6 +23,10 @@ pub struct RemoteSettings {
 }
 
 impl RemoteSettings {
+    pub fn has_any(&self) -> bool {
+        self.cacert.is_some() || self.cert.is_some() || self.user.is_some()
+    }
+
     /// Without the login, which is read from its file each time.
     pub fn client(&self) -> Result<ClientSettings, String> {
         let prefix = self.prefix;
@@ -84,6 +88,12 @@ impl Settings {
 
     pub(super) fn check_standby(&self) -> Result<(), String> {
         let client = self.source_client().client()?;
+        if self.standby_of.iter().any(|endpoint| endpoint.contains('@')) {
+            return Err(
+                "standby-of takes no user or password; use standby-user and standby-password-file"
+                    .into(),
+            );
+        }
         let check = |endpoint: &String| client.url(endpoint).map(drop);
         self.standby_of.iter().try_for_each(check).map_err(|cause| format!("standby-of: {cause}"))
     }

@@ -29,7 +29,10 @@ impl Dial for RemoteSettings {
     }
 
     fn diagnose<'a>(&'a self, endpoint: &'a str) -> BoxFuture<'a, Option<String>> {
-        Box::pin(async { self.connector().ok()?.diagnose(endpoint).await })
+        Box::pin(async {
+            let cause = self.connector().ok()?.diagnose(endpoint).await?;
+            Some(cause.replace(" --c", &format!(" --{}-c", self.prefix.trim_start_matches('-'))))
+        })
     }
 
     fn metrics_page<'a>(&'a self, endpoint: &'a str) -> BoxFuture<'a, Result<String, String>> {

@@ -15,8 +15,8 @@
 //! A first seeding, one after falling behind and one that goes on after a crash are all the same.
 
 use quorate_model::{Error, Revision};
-use quorate_proto::KeyValueFields;
 use quorate_proto::quorate::CopiedVersion;
+use quorate_proto::{KeyValue, KeyValueFields};
 use quorate_runtime::Fault;
 
 use crate::ReadView;
@@ -61,6 +61,14 @@ pub fn versions_after(
 }
 
 impl ReadView {
+    pub fn versions_at(&self, revision: Revision) -> Result<Vec<KeyValue>, Fault> {
+        let is_within = |version: &Result<KeyVersion<'_>, Fault>| {
+            version.as_ref().map_or(true, |version| version.position.revision == revision)
+        };
+        let versions = self.versions(Position::start_of(revision))?.take_while(is_within);
+        versions.map(|version| Ok(version?.key_value())).collect()
+    }
+
     /// Fails unless the snapshot, which was compacted at `compacted`, continues this store's history.
     pub fn check_continued_by(&self, rows: EachRow<'_>, compacted: Revision) -> Result<(), Fault> {
         let (own, diverged) = (self.revision(), || Fault::new(Error::Diverged));

@@ -155,7 +155,8 @@ impl Core {
             Some(Operation::Promotion(Fencing, _)) => duties.push(Duty::Fence(term)),
             _ => {}
         }
-        duties.extend(state.phase().has_source().then_some(Duty::Follow(term)));
+        duties
+            .extend((state.phase().has_source() && !state.diverged).then_some(Duty::Follow(term)));
         duties
     }
 
@@ -241,6 +242,7 @@ impl Core {
             takeover_revision: last.0,
             forced: condition == SourceCondition::Lost,
             source_moved_to: 0,
+            diverged: false,
             ..seen.state.then(StandbyPhase::Primary)
         });
     }

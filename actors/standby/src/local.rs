@@ -4,6 +4,7 @@ use std::fs::File;
 
 use quorate_messages::lease::LeaseRecord;
 use quorate_model::Revision;
+use quorate_proto::KeyValue;
 use quorate_proto::quorate::{AuthTable, CopiedVersion, command};
 use quorate_runtime::Fault;
 
@@ -17,6 +18,9 @@ pub trait LocalData: Send + Sync {
     ) -> Result<(), Fault>;
 
     fn read_auth_table(&self, snapshot: File) -> Result<AuthTable, Fault>;
+
+    /// As a watch's events have them.
+    fn versions_at(&self, revision: Revision) -> Result<Vec<KeyValue>, Fault>;
 
     fn leases(&self) -> Result<Vec<LeaseRecord>, Fault>;
 

@@ -54,8 +54,9 @@ async fn until<T>(status: &watch::Receiver<T>, holds: impl FnMut(&T) -> bool) ->
 }
 
 impl SourceCalls {
-    fn source(&self, cluster: &Cluster) -> Arc<RemoteCluster> {
-        self.link.of(&cluster.standby_state())
+    fn source(&self, cluster: &Cluster) -> Result<Arc<RemoteCluster>, Error> {
+        let state = cluster.standby_state();
+        if state.diverged { Err(Error::Diverged) } else { Ok(self.link.of(&state)) }
     }
 
     /// For a request that is served without the source if that does not answer.
@@ -76,7 +77,8 @@ impl SourceCalls {
         let cluster = self.status.cluster();
         if follows(&cluster) {
             envelope.timeline.enter(Stage::Source);
-            let (source, span) = (self.source(&cluster), envelope.trace.span("standby.ask_source"));
+            let (source, span) =
+                (self.source(&cluster)?, envelope.trace.span("standby.ask_source"));
             let answer = async {
                 loop {
                     match call(source.clone()).await {
@@ -143,7 +145,7 @@ impl SourceCalls {
             let cluster = self.status.cluster();
             if !is_held(&cluster) {
                 self.status.check_seeded()?;
-                return Ok(follows(&cluster).then(|| self.source(&cluster)));
+                return follows(&cluster).then(|| self.source(&cluster)).transpose();
             }
             envelope.timeline.enter(Stage::Source);
             let _span = envelope.trace.span("standby.hold");

@@ -14,7 +14,7 @@ use crate::printable;
 const LEFT_TO_DO: &str = "Left to do:
   1. Stop the source's members, and keep them from starting again. Until then, never run
      `etcdctl alarm disarm` there: it would take writes again.
-  2. Remove the standby settings from this cluster's members. Until then they watch the source, and
+  2. Remove the setting standby-of from this cluster's members. Until then they watch the source, and
      raise an alert if its revision moves.
   3. Point backups and monitoring at this cluster.
 ";

@@ -43,6 +43,13 @@ pub fn check_flag(settings: &Settings, cluster: &Cluster) -> Result<(), String> 
         checked => checked?,
     }
     match state.phase() {
+        StandbyPhase::Primary
+            if settings.standby_of.is_empty() && settings.source_client().has_any() =>
+        {
+            tracing::info!(
+                "this cluster is a primary; without --standby-of, the other standby settings are only for a hand-over"
+            );
+        }
         _ if settings.standby_of.is_empty() => {}
         _ if cluster.standby.is_none() => {
             return Err(format!(

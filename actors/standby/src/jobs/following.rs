@@ -7,11 +7,11 @@ use quorate_model::{Error, Revision};
 use quorate_proto::mvccpb::Event;
 use quorate_proto::mvccpb::event::EventType;
 use quorate_proto::quorate::source_change::Kind;
-use quorate_proto::quorate::{CopiedVersion, CopiedVersions};
+use quorate_proto::quorate::{CopiedVersion, CopiedVersions, StandbyState, command};
 use quorate_proto::quoratepb::StandbyPhase;
 
-use super::LeaderJobs;
 use super::seeding::VersionBatches;
+use super::{DIVERGED, LeaderJobs};
 use crate::remote::Watched;
 
 const TASK: &str = "copy the source's keys";
@@ -42,6 +42,20 @@ impl LeaderJobs {
 
     /// Succeeds when it can go on only from a snapshot.
     async fn watch(&self) -> Result<(), String> {
+        let ended = self.copy_from_watch().await;
+        if ended.as_ref().is_err_and(|cause| Error::from_text(cause) == Some(Error::Diverged)) {
+            let state = self.jobs.state();
+            self.commit(command::Kind::Standby(StandbyState {
+                diverged: true,
+                ..state.then(state.phase())
+            }))
+            .await?;
+            tracing::error!(revision = self.jobs.revision().0, "standby: {DIVERGED}");
+        }
+        ended
+    }
+
+    async fn copy_from_watch(&self) -> Result<(), String> {
         let (source, own) = (self.jobs.source(), self.jobs.revision());
         if source.revision().await? < own {
             return Err(Error::Diverged.to_string());
@@ -50,23 +64,35 @@ impl LeaderJobs {
         if source.compacted_after(own).await?.is_some() {
             return Ok(());
         }
-        let (mut changes, mut batches) =
-            (source.changes_after(own).await?, VersionBatches::after(own, false));
-        if own == source.revision().await? {
+        // The watch begins with the store's last revision, to show that the source still has the same one.
+        let overlaps = own > Revision(1) && source.compacted_after(own.previous()).await?.is_none();
+        let mut changes = source.changes_after(if overlaps { own.previous() } else { own }).await?;
+        if !overlaps {
             self.jobs.clear_problem(TASK);
         }
+        let mut batches = VersionBatches::after(own, false);
         while let Watched::Revisions(revisions) = changes.next().await? {
-            let mut last = own;
+            let mut last = None;
             for (revision, events) in revisions {
+                if revision == own {
+                    self.check_overlap(revision, events).await?;
+                    continue;
+                }
                 for (sub, event) in (0..).zip(events) {
                     self.copy_versions(batches.add(copied(revision, sub, event))?).await?;
                 }
-                last = revision;
+                last = Some(revision);
             }
-            self.copy_versions(Some(batches.cut(last))).await?;
+            self.copy_versions(last.map(|last| batches.cut(last))).await?;
             self.jobs.clear_problem(TASK);
         }
         Ok(())
+    }
+
+    async fn check_overlap(&self, revision: Revision, events: Vec<Event>) -> Result<(), String> {
+        let own = self.jobs.read_local(move |local| local.versions_at(revision)).await?;
+        let is_the_same = events.into_iter().map(|event| event.kv.unwrap_or_default()).eq(own);
+        if is_the_same { Ok(()) } else { Err(Error::Diverged.to_string()) }
     }
 
     pub(super) async fn copy_versions(&self, batch: Option<CopiedVersions>) -> Result<(), String> {

@@ -42,6 +42,10 @@ use crate::source::SourceLink;
 /// After each further failure that comes at once, a task waits twice as long, up to the second.
 const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
 
+const DIVERGED: &str = "the source has another history than the one that was copied, as after a restore \
+    from a backup, so the standby has stopped. To keep the standby's data, stop the source and promote with \
+    --force. To keep the source's, start the standby again with empty data directories";
+
 /// What any member's jobs have.
 pub struct Jobs {
     pub config: Config,

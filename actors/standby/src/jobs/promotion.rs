@@ -10,8 +10,8 @@ use quorate_proto::quoratepb::{PromoteRequest, StandbyPhase};
 use quorate_runtime::Stopwatch;
 use tokio::time::{sleep, timeout};
 
-use super::LeaderJobs;
 use super::polling::LeaseLookup;
+use super::{DIVERGED, LeaderJobs};
 use crate::core::SourceCondition;
 
 /// A source that answers no read for so long is not just electing a leader.
@@ -26,6 +26,9 @@ impl LeaderJobs {
     /// Does all that can be done while writes go on. It changes nothing on the source.
     pub async fn check(&self, request: PromoteRequest) -> Result<SourceCondition, String> {
         self.check_room()?;
+        if self.jobs.state().diverged {
+            return if request.force { Ok(SourceCondition::Lost) } else { Err(DIVERGED.into()) };
+        }
         match self.await_source().await {
             Err(_) if request.force => return Ok(SourceCondition::Lost),
             Err(cause) => {
@@ -48,8 +51,18 @@ impl LeaderJobs {
         }
         self.catch_up().await?;
         let hashes = self.jobs.compare_hashes().await;
-        if hashes.outcome() != Outcome::Passed {
-            return Err(format!("the hashes are not known to agree: {}", hashes.detail));
+        match hashes.outcome() {
+            Outcome::Passed => {}
+            Outcome::Unknown => {
+                return Err(format!("the hashes cannot be compared: {}", hashes.detail));
+            }
+            Outcome::Failed => {
+                return Err(format!(
+                    "the hashes differ: {}. Check that the source's members agree with each other, and \
+                     start the standby again with empty data directories",
+                    hashes.detail
+                ));
+            }
         }
         self.copy_leases(LeaseLookup::All).await?;
         self.catch_up().await.map(|()| SourceCondition::Ready)

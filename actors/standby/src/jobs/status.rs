@@ -5,7 +5,7 @@ use std::time::Duration;
 use quorate_model::Revision;
 use quorate_proto::quoratepb::{self as pb, StandbyPhase};
 
-use super::Jobs;
+use super::{DIVERGED, Jobs};
 
 const MEASURE_INTERVAL: Duration = Duration::from_millis(500);
 const TASK: &str = "reach the source";
@@ -18,7 +18,7 @@ impl Jobs {
     /// Returns the source's revision, and the lag.
     async fn measure_lag(&self) -> Result<(Revision, i64), String> {
         let answer = self.source().revision().await;
-        self.metrics.source_up.set(answer.is_ok().into());
+        self.metrics.source_up.set((answer.is_ok() && !self.state().diverged).into());
         let theirs = answer?;
         let lag = (theirs.0 - self.revision().0).max(0);
         self.metrics.lag.set(lag);
@@ -73,7 +73,11 @@ impl Jobs {
         let state = self.state();
         pb::StandbyStatusResponse {
             phase: state.phase,
-            problem: Vec::from_iter(problems).join("; "),
+            problem: if state.diverged {
+                DIVERGED.into()
+            } else {
+                Vec::from_iter(problems).join("; ")
+            },
             seeding: self.report().seeding,
             takeover_revision: state.takeover_revision,
             source_moved_to: state.source_moved_to,

@@ -14,7 +14,7 @@ use tonic::Streaming;
 use super::session::RemoteSession;
 use super::{RemoteCluster, RemoteError};
 
-/// Once so much has arrived, no more is waited for than completes a revision.
+/// Once so much has arrived, no further response is added to it.
 const BATCH_BYTES: usize = 2 << 20;
 
 pub enum Watched {
@@ -31,12 +31,12 @@ pub struct Changes {
 }
 
 impl RemoteCluster {
+    /// It asks for no fragments, since etcd's time to make them grows with the square of their events.
     pub async fn changes_after(&self, revision: Revision) -> Result<Changes, RemoteError> {
         let create = WatchCreateRequest {
             key: "\0".into(),
             range_end: "\0".into(),
             start_revision: revision.next().0,
-            fragment: true,
             ..Default::default()
         };
         let request = &WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) };
@@ -56,10 +56,10 @@ impl Changes {
     /// All that has arrived, and at least one revision. Nothing is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Watched, RemoteError> {
         loop {
-            let response = if self.revisions.has_whole() {
+            let response = if self.revisions.bytes > 0 {
                 let more = (self.revisions.bytes < BATCH_BYTES).then(|| self.responses.next());
                 let Some(response) = more.and_then(FutureExt::now_or_never) else {
-                    return Ok(Watched::Revisions(self.revisions.take_whole()));
+                    return Ok(Watched::Revisions(self.revisions.take()));
                 };
                 response
             } else {
@@ -85,19 +85,16 @@ impl Changes {
 struct RevisionBuffer {
     last: Revision,
     revisions: Vec<(Revision, Vec<Event>)>,
-    /// The last response was a fragment, so the last revision may go on in the next.
-    is_cut: bool,
     bytes: usize,
 }
 
 impl RevisionBuffer {
     fn after(last: Revision) -> Self {
-        Self { last, revisions: Vec::new(), is_cut: false, bytes: 0 }
+        Self { last, revisions: Vec::new(), bytes: 0 }
     }
 
     /// `None` if a revision is missing.
     fn add(&mut self, response: WatchResponse) -> Option<()> {
-        self.is_cut = if response.events.is_empty() { self.is_cut } else { response.fragment };
         for event in response.events {
             let revision = Revision(event.kv.as_ref()?.fields().mod_revision);
             if revision == self.last.next() {
@@ -110,14 +107,9 @@ impl RevisionBuffer {
         Some(())
     }
 
-    fn has_whole(&self) -> bool {
-        self.revisions.len() > usize::from(self.is_cut)
-    }
-
-    fn take_whole(&mut self) -> Vec<(Revision, Vec<Event>)> {
-        let cut = self.revisions.split_off(self.revisions.len() - usize::from(self.is_cut));
+    fn take(&mut self) -> Vec<(Revision, Vec<Event>)> {
         self.bytes = 0;
-        std::mem::replace(&mut self.revisions, cut)
+        std::mem::take(&mut self.revisions)
     }
 }
 
@@ -127,38 +119,24 @@ mod tests {
 
     use super::*;
 
-    fn response(revisions: &[i64], fragment: bool) -> WatchResponse {
+    fn response(revisions: &[i64]) -> WatchResponse {
         let event = |&mod_revision: &i64| Event {
             kv: Some(KeyValueFields { mod_revision, ..Default::default() }.encode()),
             ..Default::default()
         };
-        WatchResponse {
-            events: revisions.iter().map(event).collect(),
-            fragment,
-            ..Default::default()
-        }
-    }
-
-    fn sizes(buffer: &mut RevisionBuffer) -> Vec<(i64, usize)> {
-        buffer.take_whole().iter().map(|(revision, events)| (revision.0, events.len())).collect()
+        WatchResponse { events: revisions.iter().map(event).collect(), ..Default::default() }
     }
 
     #[test]
-    fn a_revision_is_given_only_once_its_last_fragment_has_come() {
+    fn events_are_grouped_by_revision_and_one_that_is_skipped_or_repeated_is_a_gap() {
         let mut buffer = RevisionBuffer::after(Revision(4));
-        buffer.add(response(&[5, 6], true)).unwrap();
-        assert_eq!(sizes(&mut buffer), [(5, 1)]);
-        buffer.add(response(&[6], true)).unwrap();
-        buffer.add(response(&[], false)).unwrap();
-        assert!(!buffer.has_whole());
-        buffer.add(response(&[6, 7], false)).unwrap();
-        assert_eq!(sizes(&mut buffer), [(6, 3), (7, 1)]);
-    }
-
-    #[test]
-    fn a_skipped_or_repeated_revision_is_a_gap() {
-        for revision in [4, 6] {
-            assert_eq!(RevisionBuffer::after(Revision(4)).add(response(&[revision], false)), None);
+        [&[5, 6, 6][..], &[], &[7]]
+            .into_iter()
+            .for_each(|part| buffer.add(response(part)).unwrap());
+        let sizes = buffer.take().into_iter().map(|(revision, events)| (revision.0, events.len()));
+        assert_eq!(Vec::from_iter(sizes), [(5, 1), (6, 2), (7, 1)]);
+        for revision in [7, 9] {
+            assert_eq!(buffer.add(response(&[revision])), None);
         }
     }
 }
