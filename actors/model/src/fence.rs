@@ -29,10 +29,13 @@ impl Fence {
         (alarm.alarm() == AlarmType::Corrupt && is_marked).then_some(Self(alarm.member_id))
     }
 
+    pub fn is_raised_by(self, state: &StandbyState) -> bool {
+        self.0 >> FIELD_BITS == Self::of(state).0 >> FIELD_BITS
+    }
+
     /// Whether it is of an attempt that this standby had given up by the time of `state`.
     pub fn is_abandoned_by(self, state: &StandbyState) -> bool {
-        let current = Self::of(state);
-        self.0 >> FIELD_BITS == current.0 >> FIELD_BITS && self.0 < current.0
+        self.is_raised_by(state) && self.0 < Self::of(state).0
     }
 }
 

@@ -20,8 +20,10 @@ impl StandbyMetrics {
                 "quorate_standby_lag_revisions",
                 "How far this member was behind the source when that last answered.",
             ),
-            source_up: m
-                .gauge("quorate_standby_source_up", "1 while the source answers this member."),
+            source_up: m.gauge(
+                "quorate_standby_source_up",
+                "1 while the source answers this member, and can be followed.",
+            ),
             source_moved: m.gauge(
                 "quorate_standby_source_moved",
                 "1 if the former source has taken a write since the promotion.",

@@ -12,11 +12,11 @@ use crate::cli::{CommandResult, output};
 use crate::printable;
 
 const LEFT_TO_DO: &str = "Left to do:
-  1. Stop the source's members, and keep them from starting again. Until then, never run
-     `etcdctl alarm disarm` there: it would take writes again.
+  1. Stop the source's members, and keep them from starting again. Without a fence they take writes,
+     so never run `etcdctl alarm disarm` there.
   2. Remove the setting standby-of from this cluster's members. Until then they watch the source, and
      raise an alert if its revision moves.
-  3. Point backups and monitoring at this cluster.
+  3. Point backups, monitoring and any other standby at this cluster.
 ";
 
 #[derive(clap::Args)]
@@ -77,8 +77,9 @@ fn summary(promoted: &pb::PromoteResponse) -> String {
     let last_seen = match last_source_revision {
         0 => "This leader has never heard from the source.".to_owned(),
         _ => format!(
-            "The source last answered {} s ago, at revision {last_source_revision}.",
-            promoted.last_contact_ms / 1000
+            "The source last answered {} s ago. The last revision that it is known to have made is {}.",
+            promoted.last_contact_ms / 1000,
+            last_source_revision.max(revision)
         ),
     };
     format!(

@@ -37,7 +37,7 @@ impl LeaderJobs {
             jobs.repeat("copy the source's password hashes", RIGHTS_INTERVAL, passwords),
             jobs.repeat("copy the source's leases", INTERVAL, leases),
             jobs.repeat("copy the source's compaction point", INTERVAL, compaction),
-            jobs.repeat("lift abandoned fences", Duration::ZERO, async || self.lift_fences().await),
+            jobs.repeat("write to the source", Duration::ZERO, async || self.lift_fences().await),
         );
     }
 
@@ -101,11 +101,16 @@ impl LeaderJobs {
     async fn lift_fences(&self) -> Result<(), String> {
         let mut cluster = self.jobs.cluster.clone();
         let (state, source) = (cluster.borrow_and_update().standby_state(), self.jobs.source());
-        for fence in source.corrupt_alarms().await?.iter().filter_map(Fence::from_alarm) {
-            if fence.is_abandoned_by(&state) {
-                source.lift(fence).await?;
-                tracing::info!("standby: lifted the fence of an abandoned promotion");
-            }
+        let fences =
+            Vec::from_iter(source.corrupt_alarms().await?.iter().filter_map(Fence::from_alarm));
+        for fence in fences.iter().filter(|fence| fence.is_abandoned_by(&state)) {
+            source.lift(*fence).await?;
+            tracing::info!("standby: lifted the fence of an abandoned promotion");
+        }
+        if fences.iter().any(|fence| !fence.is_raised_by(&state)) {
+            return Err("another standby has fenced it, and has probably taken over, so this one's data is \
+                        stale; start it again with empty data directories, as a standby of that one"
+                .into());
         }
         let _ = tokio::time::timeout(INTERVAL, cluster.changed()).await;
         Ok(())

@@ -18,7 +18,9 @@ impl Jobs {
     /// Returns the source's revision, and the lag.
     async fn measure_lag(&self) -> Result<(Revision, i64), String> {
         let answer = self.source().revision().await;
-        self.metrics.source_up.set((answer.is_ok() && !self.state().diverged).into());
+        let is_hindered =
+            self.state().diverged || self.report().problems.keys().any(|task| *task != TASK);
+        self.metrics.source_up.set((answer.is_ok() && !is_hindered).into());
         let theirs = answer?;
         let lag = (theirs.0 - self.revision().0).max(0);
         self.metrics.lag.set(lag);

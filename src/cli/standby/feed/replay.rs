@@ -2,6 +2,11 @@
 //!
 //! That is a transaction with an operation for each event, unless there are more than etcd takes. So
 //! many come from a lease's end, which is replayed as such, or from deleted ranges.
+//!
+//! etcd refuses most transactions that change one key twice. A revision that does so is given one of the
+//! two forms that it lets through, as the original must have had.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::BoxFuture;
 use quorate_model::{Error, Revision};
@@ -35,7 +40,8 @@ pub async fn replay(
     events: &[Event],
 ) -> Result<(), FeedError> {
     // An earlier attempt may have taken effect, and the keys that this one would count are then gone.
-    if events.len() > OPS_MAX && leases.target.revision().await? == revision {
+    let is_plain = events.len() <= OPS_MAX && !repeats_a_key(events);
+    if !is_plain && leases.target.revision().await? == revision {
         return Ok(());
     }
     let command = command_for(leases.target, revision, events).await?;
@@ -53,6 +59,9 @@ pub async fn replay(
                 "the target refuses revision {revision}: {error}; raise its --max-txn-ops or --max-request-bytes"
             )))
         }
+        Err(RemoteError::Refused(error)) if error != Error::TooManyRequests => {
+            Err(FeedError::Fatal(format!("the target refuses revision {revision}: {error}")))
+        }
         Err(error) => Err(error.into()),
     }
 }
@@ -63,21 +72,52 @@ async fn command_for(
     events: &[Event],
 ) -> Result<Kind, RemoteError> {
     let mut ops = Vec::new();
-    if events.len() <= OPS_MAX {
+    if repeats_a_key(events) {
+        ops = ops_with_repeats(events);
+    } else if events.len() <= OPS_MAX {
         ops.extend(events.iter().map(op_for));
     } else if let Some(id) = ended_lease(target, events).await? {
         return Ok(Kind::LeaseRevoke(pb::LeaseRevokeRequest { id }));
     } else {
-        let ascends = |a: &Event, b: &Event| {
-            is_deletion(a) && is_deletion(b) && version(a).key() < version(b).key()
-        };
-        for run in events.chunk_by(ascends) {
+        for run in events.chunk_by(are_ascending_deletions) {
             add_run(target, run, &mut ops).await?;
         }
     }
     let compare =
         events.first().map(|first| not_yet_replayed(first, revision)).into_iter().collect();
     Ok(Kind::Txn(pb::TxnRequest { compare, success: nest(ops), failure: Vec::new() }))
+}
+
+fn are_ascending_deletions(a: &Event, b: &Event) -> bool {
+    is_deletion(a) && is_deletion(b) && version(a).key() < version(b).key()
+}
+
+fn repeats_a_key(events: &[Event]) -> bool {
+    BTreeSet::from_iter(events.iter().map(|event| version(event).key())).len() < events.len()
+}
+
+/// A put may come before its key's deletion if each is in a transaction of its own, and after it only if
+/// the deletion is of all keys from one on.
+fn ops_with_repeats(events: &[Event]) -> Vec<Request> {
+    let puts = events.iter().enumerate().filter(|(_, event)| !is_deletion(event));
+    let last_puts = BTreeMap::from_iter(puts.map(|(place, put)| (version(put).key(), place)));
+    let (mut ops, mut end) = (Vec::new(), 0);
+    for run in events.chunk_by(are_ascending_deletions) {
+        end += run.len();
+        for event in run {
+            let key = version(event).key();
+            if is_deletion(event) && last_puts.get(&key).is_some_and(|place| *place >= end) {
+                let from_key =
+                    pb::DeleteRangeRequest { key, range_end: "\0".into(), prev_kv: false };
+                ops.push(Request::RequestDeleteRange(from_key));
+                break;
+            }
+            ops.push(op_for(event));
+        }
+    }
+    let alone =
+        |op| Request::RequestTxn(pb::TxnRequest { success: nest(vec![op]), ..Default::default() });
+    ops.into_iter().map(alone).collect()
 }
 
 fn op_for(event: &Event) -> Request {
@@ -146,7 +186,7 @@ fn nest(ops: Vec<Request>) -> Vec<RequestOp> {
     const WIDTH: usize = OPS_MAX / 3;
     let wrap = |request| RequestOp { request: Some(request) };
     let mut ops = Vec::from_iter(ops.into_iter().map(wrap));
-    let limit = if ops.len() <= OPS_MAX { OPS_MAX } else { WIDTH };
+    let limit = if ops.len() < OPS_MAX { OPS_MAX } else { WIDTH };
     while ops.len() > limit {
         let txn =
             |ops: &[RequestOp]| pb::TxnRequest { success: ops.to_vec(), ..Default::default() };
