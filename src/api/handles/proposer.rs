@@ -13,7 +13,7 @@ use quorate_mvcc_store::ReadPool;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType};
 use quorate_proto::quorate::command::Kind;
-use quorate_proto::quorate::{SourceChange, source_change};
+use quorate_proto::quorate::{CopiedLeases, SourceChange, source_change};
 use quorate_runtime::{BatchSender, Stage, Stopwatch};
 
 use super::admission::Admission;
@@ -98,9 +98,16 @@ impl Proposer {
         let written = self.source.write(&source, envelope, command).await.transpose();
         let Some(written) = written else { return Ok(None) };
         let outcome = self.requests.record(command.name(), began, written)?;
-        if let Kind::Compact(compaction) = command {
-            let kind = Some(source_change::Kind::Compact(compaction.revision));
-            // If this fails, the leader finds the compaction by itself.
+        // A watch shows neither. If this fails, the leader finds them by itself, a little later.
+        let kind = match command {
+            Kind::Compact(compaction) => Some(source_change::Kind::Compact(compaction.revision)),
+            Kind::LeaseGrant(grant) => {
+                let ttls_s = [(grant.id, grant.ttl)].into();
+                Some(source_change::Kind::Leases(CopiedLeases { ttls_s, gone: Vec::new() }))
+            }
+            _ => None,
+        };
+        if kind.is_some() {
             let copy = Kind::SourceChange(SourceChange { kind });
             let _ = self.propose(&self.deadlines.internal(envelope), &copy).await;
         }

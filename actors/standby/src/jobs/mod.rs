@@ -60,8 +60,8 @@ pub struct Jobs {
     pub metrics: StandbyMetrics,
     pub report: Mutex<JobReport>,
     /// Held from listing the source's leases until the difference is applied, so that an older list
-    /// never follows a newer one.
-    pub lease_turn: tokio::sync::Mutex<()>,
+    /// never follows a newer one. It has the known lease that was last looked up again.
+    pub lease_turn: tokio::sync::Mutex<i64>,
 }
 
 /// It is only to be shown.

@@ -1,6 +1,7 @@
 //! Copies what a watch does not show, and lifts the fences of abandoned promotions.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::time::Duration;
 
 use quorate_model::{Fence, Revision};
@@ -13,12 +14,15 @@ use super::LeaderJobs;
 /// Requests wait for new rights, so these are asked for more often than the rest.
 const RIGHTS_INTERVAL: Duration = Duration::from_millis(250);
 const INTERVAL: Duration = Duration::from_secs(1);
+const KNOWN_LEASES_PER_POLL: usize = 16;
 const LEASES_PER_ENTRY: usize = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LeaseLookup {
     New,
-    /// A lease may have been revoked, and granted again with its id and another TTL.
+    /// A lease may have been revoked, and granted again with its id and another TTL. So each poll also
+    /// looks up a few known ones, in rotation.
+    NewAndSome,
     All,
 }
 
@@ -26,8 +30,9 @@ impl LeaderJobs {
     pub(super) async fn poll(&self) {
         let jobs = &self.jobs;
         let is_seeded = || jobs.state().phase() != StandbyPhase::Seeding;
-        let leases =
-            async || if is_seeded() { self.copy_leases(LeaseLookup::New).await } else { Ok(()) };
+        let leases = async || {
+            if is_seeded() { self.copy_leases(LeaseLookup::NewAndSome).await } else { Ok(()) }
+        };
         let compaction = async || if is_seeded() { self.copy_compaction().await } else { Ok(()) };
         let passwords = async || if is_seeded() { self.copy_passwords().await } else { Ok(()) };
         tokio::join!(
@@ -74,16 +79,25 @@ impl LeaderJobs {
     }
 
     pub(super) async fn copy_leases(&self, lookup: LeaseLookup) -> Result<(), String> {
-        let (_turn, source) = (self.jobs.lease_turn.lock().await, self.jobs.source());
+        let (mut last_known, source) = (self.jobs.lease_turn.lock().await, self.jobs.source());
         let own = self.jobs.read_local(|local| local.leases()).await?;
         let listed = source.lease_ids().await?;
         let gone = Vec::from_iter(own.iter().map(|own| own.id.0).filter(|id| !listed.contains(id)));
         // A checkpoint is from before a hand-over, and would shorten the lease at the next promotion.
         let settled = own.iter().filter(|own| !own.is_provisional() && own.spent.is_zero());
         let settled = BTreeMap::from_iter(settled.map(|own| (own.id.0, own.ttl.as_secs() as i64)));
-        let asked =
-            listed.into_iter().filter(|id| lookup == LeaseLookup::All || !settled.contains_key(id));
-        let mut changed = Vec::from_iter(source.granted_ttls(asked.collect()).await?);
+        let count = match lookup {
+            LeaseLookup::New => 0,
+            LeaseLookup::NewAndSome => KNOWN_LEASES_PER_POLL,
+            LeaseLookup::All => settled.len(),
+        };
+        let later = settled.range((Bound::Excluded(*last_known), Bound::Unbounded));
+        let mut asked = Vec::from_iter(
+            later.chain(settled.range(..=*last_known)).take(count).map(|(id, _)| *id),
+        );
+        *last_known = asked.last().copied().unwrap_or(*last_known);
+        asked.extend(listed.into_iter().filter(|id| !settled.contains_key(id)));
+        let mut changed = Vec::from_iter(source.granted_ttls(asked).await?);
         changed.retain(|(id, ttl_s)| settled.get(id) != Some(ttl_s));
 
         let (mut changed, mut gone) =

@@ -47,6 +47,14 @@ impl From<RemoteError> for String {
 }
 
 impl RemoteError {
+    pub(super) fn at(self, endpoint: &str) -> Self {
+        match self {
+            Self::Refused(_) => self,
+            Self::NotSent(cause) => Self::NotSent(format!("{endpoint}: {cause}")),
+            Self::UnknownOutcome(cause) => Self::UnknownOutcome(format!("{endpoint}: {cause}")),
+        }
+    }
+
     /// A token has expired, or authentication has been turned on since the login.
     pub(super) fn calls_for_a_login(&self) -> bool {
         use Error::{InvalidToken, OldAuthRevision, PermissionDenied, UserEmpty};

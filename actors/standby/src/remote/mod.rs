@@ -124,7 +124,7 @@ impl RemoteCluster {
             let session = self.session().await?;
             let error = match call(session.clone()).await {
                 Ok(answer) => return Ok(answer),
-                Err(status) => RemoteError::from(status),
+                Err(status) => RemoteError::from(status).at(&session.endpoint),
             };
             let logs_in = error.calls_for_a_login() && !has_logged_in_again;
             if logs_in || !matches!(error, RemoteError::Refused(_)) {

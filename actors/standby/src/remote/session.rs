@@ -49,6 +49,7 @@ impl Interceptor for SessionHeaders {
 pub type SessionChannel = InterceptedService<Channel, SessionHeaders>;
 
 pub struct RemoteSession {
+    pub endpoint: String,
     pub channel: SessionChannel,
     pub cluster_id: u64,
     /// Cancelled when a call has shown that another member would do better.
@@ -69,7 +70,12 @@ impl RemoteSession {
                 Err(error) => return Err(error),
             }
         }
-        let session = Self { channel: with(token), cluster_id: 0, abandoned: Default::default() };
+        let session = Self {
+            endpoint: endpoint.into(),
+            channel: with(token),
+            cluster_id: 0,
+            abandoned: Default::default(),
+        };
         Ok(Self { cluster_id: session.read_at(0).await?.cluster_id, ..session })
     }
 

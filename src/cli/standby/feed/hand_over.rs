@@ -6,12 +6,13 @@
 
 use std::process::ExitCode;
 
-use quorate_model::Revision;
+use quorate_model::{LeaseId, Revision};
 use quorate_proto::quoratepb::hand_over_request::Step;
 use quorate_proto::quoratepb::standby_client::StandbyClient;
 use quorate_proto::quoratepb::{self as pb, StandbyPhase};
 use quorate_runtime::Stopwatch;
 
+use super::error::RESTORE_AGAIN;
 use super::follower::Feed;
 use crate::cli::members::{self, own_call_failure};
 use crate::cli::output;
@@ -98,6 +99,13 @@ impl HandOverSteps<'_> {
         feed.compare_hashes().await?;
         let mut leader = self.leader().await?;
         feed.leases.reconcile(feed.origin).await?;
+        let ids = feed.origin.lease_ids().await?.into_iter().collect();
+        if let Some(lease) = feed.leases.align(feed.origin, ids).await? {
+            return Err(format!(
+                "lease {} has a shorter TTL on the target, and would end early; revoke it, or {RESTORE_AGAIN}",
+                LeaseId(lease)
+            ));
+        }
         feed.catch_up().await?;
         output::print("The target is in step, and the hashes agree.\n");
 

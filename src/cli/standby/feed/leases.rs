@@ -2,7 +2,7 @@
 //! lease ends on the origin, its keys are deleted by the revision that is replayed for that.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -23,12 +23,14 @@ pub struct TargetLeases<'a> {
     pub target: &'a RemoteCluster,
     /// When each is to be renewed next.
     due: RefCell<BTreeMap<i64, Instant>>,
+    /// Those whose TTLs have been compared since they could last have been revoked.
+    aligned: RefCell<BTreeSet<i64>>,
 }
 
 impl<'a> TargetLeases<'a> {
     pub async fn of(target: &'a RemoteCluster) -> Result<Self, RemoteError> {
         let due = target.lease_ids().await?.into_iter().map(|id| (id, Instant::now()));
-        Ok(Self { target, due: RefCell::new(due.collect()) })
+        Ok(Self { target, due: RefCell::new(due.collect()), aligned: RefCell::default() })
     }
 
     /// Returns the target's revision afterwards.
@@ -68,7 +70,7 @@ impl<'a> TargetLeases<'a> {
     }
 
     /// Those that the target has already are left as they are.
-    pub async fn grant(&self, origin: &RemoteCluster, ids: Vec<i64>) -> Result<(), RemoteError> {
+    async fn grant(&self, origin: &RemoteCluster, ids: Vec<i64>) -> Result<(), RemoteError> {
         let ttls = &origin.granted_ttls(ids.clone()).await?;
         let grant = |id| async move {
             let ttl = ttls.get(&id).copied().unwrap_or(ENDED_LEASE_TTL_S);
@@ -82,29 +84,69 @@ impl<'a> TargetLeases<'a> {
         stream::iter(ids).map(grant).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
     }
 
+    /// Before keys are attached to these leases.
+    pub async fn prepare(
+        &self,
+        origin: &RemoteCluster,
+        mut ids: BTreeSet<i64>,
+    ) -> Result<(), RemoteError> {
+        ids.retain(|id| !self.aligned.borrow().contains(id));
+        self.align(origin, ids.iter().copied().collect()).await?;
+        self.aligned.borrow_mut().extend(ids);
+        Ok(())
+    }
+
+    /// After keys have been deleted, which is how a revocation shows.
+    pub fn forget_alignment(&self) {
+        self.aligned.borrow_mut().clear();
+    }
+
+    /// Grants each as the origin has it now: an id may have been revoked, and granted again with another
+    /// TTL. That cannot be mended while it has keys, so this returns one that would end early, if any.
+    pub async fn align(
+        &self,
+        origin: &RemoteCluster,
+        ids: Vec<i64>,
+    ) -> Result<Option<i64>, RemoteError> {
+        let (own, theirs) = tokio::try_join!(
+            origin.granted_ttls(ids.clone()),
+            self.target.granted_ttls(ids.clone())
+        )?;
+        let (mut missing, mut too_short) = (Vec::new(), None);
+        for id in ids {
+            match (own.get(&id), theirs.get(&id)) {
+                (Some(own), Some(theirs)) if own != theirs => match self.revoke_if_empty(id).await?
+                {
+                    true => missing.push(id),
+                    false => too_short = too_short.or((theirs < own).then_some(id)),
+                },
+                (_, None) => missing.push(id),
+                _ => {}
+            }
+        }
+        self.grant(origin, missing).await.map(|()| too_short)
+    }
+
     /// It must not run beside a replay, which could give a key to a lease that this has found empty.
     pub async fn reconcile(&self, origin: &RemoteCluster) -> Result<(), RemoteError> {
+        self.forget_alignment();
         let (own, theirs) = tokio::try_join!(origin.lease_ids(), self.target.lease_ids())?;
         self.grant(origin, own.difference(&theirs).copied().collect()).await?;
         let ended = stream::iter(theirs.difference(&own)).map(|id| self.revoke_if_empty(*id));
-        ended.buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
+        ended.buffer_unordered(WRITES_IN_FLIGHT).map_ok(drop).try_collect().await
     }
 
     /// Revoking a lease without keys makes no revision.
-    async fn revoke_if_empty(&self, id: i64) -> Result<(), RemoteError> {
-        if self
-            .target
-            .time_to_live(pb::LeaseTimeToLiveRequest { id, keys: true })
-            .await?
-            .keys
-            .is_empty()
-        {
-            match self.write(&Kind::LeaseRevoke(pb::LeaseRevokeRequest { id })).await {
-                Ok(_) | Err(RemoteError::Refused(Error::LeaseNotFound)) => {}
-                Err(error) => return Err(error),
-            }
-            self.due.borrow_mut().remove(&id);
+    async fn revoke_if_empty(&self, id: i64) -> Result<bool, RemoteError> {
+        let found = self.target.time_to_live(pb::LeaseTimeToLiveRequest { id, keys: true }).await?;
+        if !found.keys.is_empty() {
+            return Ok(false);
         }
-        Ok(())
+        match self.write(&Kind::LeaseRevoke(pb::LeaseRevokeRequest { id })).await {
+            Ok(_) | Err(RemoteError::Refused(Error::LeaseNotFound)) => {}
+            Err(error) => return Err(error),
+        }
+        self.due.borrow_mut().remove(&id);
+        Ok(true)
     }
 }

@@ -45,13 +45,13 @@ pub async fn replay(
         return Ok(());
     }
     let command = command_for(leases.target, revision, events).await?;
-    let mut written = leases.write(&command).await;
-    if let (Kind::Txn(txn), Err(RemoteError::Refused(Error::LeaseNotFound))) = (&command, &written)
-    {
-        leases.grant(origin, txn.leases().into_iter().collect()).await?;
-        written = leases.write(&command).await;
+    if let Kind::Txn(txn) = &command {
+        leases.prepare(origin, txn.leases()).await?;
     }
-    match written {
+    if events.iter().any(is_deletion) {
+        leases.forget_alignment();
+    }
+    match leases.write(&command).await {
         Ok(reached) if reached == revision => Ok(()),
         Ok(reached) => Err(diverged(format_args!("revision {revision} has left it at {reached}"))),
         Err(RemoteError::Refused(error @ (Error::TooManyOps | Error::RequestTooLarge))) => {
