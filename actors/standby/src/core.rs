@@ -279,6 +279,10 @@ impl Core {
                 )),
             };
         }
+        let is_announced = state.source_cluster_id != request.cluster_id || self.is_proposing;
+        if request.step() == Step::Announce && is_announced {
+            return Ok(None);
+        }
         self.check_idle(seen)?;
         if state.phase() != StandbyPhase::Primary {
             return Err(format!("this cluster is {}, and not a primary", state.phase().name()));
@@ -286,17 +290,17 @@ impl Core {
         if seen.feature_level < FeatureLevel::FORMAT_2 {
             return Err("not every member runs this release yet".into());
         }
-        Ok(match request.step() {
-            Step::Hold => Some(StandbyState {
+        Ok(Some(match request.step() {
+            Step::Hold => StandbyState {
                 source_cluster_id: request.cluster_id,
                 source_endpoints: request.endpoints.clone(),
                 handed_over: true,
                 fence_nonce: self.fence_nonce,
                 phase: StandbyPhase::HandingOver.into(),
                 ..without_source(state)
-            }),
-            _ => (state.source_cluster_id == request.cluster_id).then(|| without_source(state)),
-        })
+            },
+            _ => without_source(state),
+        }))
     }
 
     fn proposed(&mut self, outcome: Result<(), Error>, seen: &Seen) {

@@ -49,7 +49,8 @@ impl RemoteCluster {
         }
     }
 
-    async fn phase(&self) -> Result<StandbyPhase, RemoteError> {
+    /// etcd is always a primary.
+    pub async fn phase(&self) -> Result<StandbyPhase, RemoteError> {
         self.read(|session| async move {
             let mut client = StandbyClient::new(session.channel.clone());
             match client.status(StandbyStatusRequest::default()).await {

@@ -155,7 +155,14 @@ impl<'a> Feed<'a> {
             Some(changes) => changes,
             None => self.origin.changes_after(self.revision).await?,
         };
-        match timeout(POLL_INTERVAL, changes.next()).await.ok().transpose()? {
+        let received = timeout(POLL_INTERVAL, changes.next()).await.ok().transpose()?;
+        // After a hand-over by another feed, these would be the target's own writes.
+        if self.origin.phase().await?.has_source() {
+            return Err(FeedError::Fatal(
+                "this cluster has handed over, so there is nothing more to feed".into(),
+            ));
+        }
+        match received {
             Some(Watched::Revisions(revisions)) => self.queue.extend(revisions),
             Some(Watched::Gap) => return Err(self.compacted_away()),
             None => {}

@@ -83,8 +83,7 @@ async fn command_for(
             add_run(target, run, &mut ops).await?;
         }
     }
-    let compare =
-        events.first().map(|first| not_yet_replayed(first, revision)).into_iter().collect();
+    let compare = events.first().map(|first| not_yet_replayed(first, revision)).unwrap_or_default();
     Ok(Kind::Txn(pb::TxnRequest { compare, success: nest(ops), failure: Vec::new() }))
 }
 
@@ -131,19 +130,17 @@ fn op_for(event: &Event) -> Request {
 }
 
 /// So a request whose outcome is unknown can be sent again.
-fn not_yet_replayed(first: &Event, revision: Revision) -> pb::Compare {
-    let (result, bound) = if is_deletion(first) {
-        (CompareResult::Greater, 0)
-    } else {
-        (CompareResult::Less, revision.0)
-    };
-    pb::Compare {
+fn not_yet_replayed(first: &Event, revision: Revision) -> Vec<pb::Compare> {
+    let modified = |result: CompareResult, bound| pb::Compare {
         key: version(first).key(),
         target: CompareTarget::Mod.into(),
         result: result.into(),
         target_union: Some(TargetUnion::ModRevision(bound)),
         ..Default::default()
-    }
+    };
+    let exists =
+        (version(first).fields().version != 1).then(|| modified(CompareResult::Greater, 0));
+    exists.into_iter().chain([modified(CompareResult::Less, revision.0)]).collect()
 }
 
 /// The lease whose keys the events delete, all of them and in the order in which its revocation does.
