@@ -15,7 +15,7 @@ use quorate_runtime::Fault;
 use quorate_standby::{LocalData, SeedPart};
 
 use super::restore::{access, check_schema, compacted, each_lease};
-use super::schema::KEY;
+use super::schema::{FINISHED_COMPACTION, KEY, META, SCHEDULED_COMPACTION};
 use super::{BackupError, BackupFile, Buckets};
 
 const LEASES_PER_ENTRY: usize = 10_000;
@@ -65,7 +65,10 @@ impl LocalData for StandbyData {
             leases.push((id.0, ttl.as_secs() as i64));
             Ok(())
         })?;
-        store.check_continued_by(&rows, point)?;
+        // A compaction is what a standby falls behind, so etcd is often still carrying it out.
+        let is_swept =
+            snapshot.get(META, FINISHED_COMPACTION)? == snapshot.get(META, SCHEDULED_COMPACTION)?;
+        store.check_continued_by(&rows, point, is_swept)?;
 
         take(SeedPart::Begin(own))?;
         let kind = Some(auth_change::Kind::Replace(table));

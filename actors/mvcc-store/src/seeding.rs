@@ -70,7 +70,13 @@ impl ReadView {
     }
 
     /// Fails unless the snapshot, which was compacted at `compacted`, continues this store's history.
-    pub fn check_continued_by(&self, rows: EachRow<'_>, compacted: Revision) -> Result<(), Fault> {
+    /// Unless it `is_swept`, it may still hold versions that were replaced before that revision.
+    pub fn check_continued_by(
+        &self,
+        rows: EachRow<'_>,
+        compacted: Revision,
+        is_swept: bool,
+    ) -> Result<(), Fault> {
         let (own, diverged) = (self.revision(), || Fault::new(Error::Diverged));
         let shared = own.min(compacted);
         if compacted < self.compacted() {
@@ -80,9 +86,10 @@ impl ReadView {
             let is_the_same = if position.revision > own {
                 true
             } else if position.revision <= shared {
-                position.tombstone
-                    || (self.as_of(fields.key, shared)? == Some(position)
-                        && self.version(position)?.fields() == *fields)
+                match self.as_of(fields.key, shared)? {
+                    Some(kept) if kept == position => self.version(kept)?.fields() == *fields,
+                    _ => position.tombstone || !is_swept,
+                }
             } else {
                 let found = self.versions(position)?.next().transpose()?;
                 found.is_some_and(|own| own.position == position && own.fields() == *fields)

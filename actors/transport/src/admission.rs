@@ -93,7 +93,7 @@ impl ForeignPeers {
             _ if !cluster.data_dir_ids.is_empty() => None,
             Some(WireError::Refused(reply)) if reply.reason() == Reason::OtherCluster => Some(
                 "If that member is about to be replaced, nothing is wrong. Otherwise: founders need \
-                 the same --initial-cluster, --initial-cluster-token and, if restored, snapshot, and \
+                 the same --initial-cluster, --initial-cluster-token, --standby-of and, if restored, snapshot, and \
                  a later member needs `etcdctl member add` and --initial-cluster-state=existing. \
                  Correct the flags, and empty this member's data directory, which has taken no writes",
             ),

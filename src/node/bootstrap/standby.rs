@@ -54,7 +54,7 @@ pub fn check_flag(settings: &Settings, cluster: &Cluster) -> Result<(), String> 
         _ if cluster.standby.is_none() => {
             return Err(format!(
                 "--standby-of is for a new cluster, and the one in {} has data of its own; remove \
-                 the flag, or start every member with an empty data directory",
+                 the flag, or give it to each member from its first start, with an empty data directory",
                 settings.data_dir().display()
             ));
         }

@@ -31,7 +31,7 @@ impl StoreFixture {
     fn seed_from(&mut self, source: &ReadView, entries_max: usize) -> Result<bool, Fault> {
         let rows = |visit: VisitRow<'_>| source.each_etcd_row(visit);
         let (own, point, mut versions) = (self.store(), source.compacted(), Vec::new());
-        own.check_continued_by(&rows, point)?;
+        own.check_continued_by(&rows, point, true)?;
         let mut take = |version| {
             versions.push(version);
             Ok(())
@@ -113,6 +113,18 @@ fn a_snapshot_of_another_history_is_refused_before_anything_changes() {
     other.apply(Action::Compact(other.store().revision())).unwrap();
     assert_eq!(standby.seed_from(&other.store(), 9), Err(Fault::new(Error::Diverged)));
     assert_eq!(state(&standby.store()), before);
+}
+
+#[test]
+fn a_snapshot_from_the_middle_of_a_compaction_may_hold_replaced_versions() {
+    let (_dir, mut source, mut standby) = fixtures();
+    ["1", "2", "3"].into_iter().for_each(|value| source.put("a", value, 0));
+    standby.seed_from(&source.store(), usize::MAX).unwrap();
+    source.put("b", "1", 0);
+    let (source, standby) = (source.store(), standby.store());
+    let rows = |visit: VisitRow<'_>| source.each_etcd_row(visit);
+    let check = |is_swept| standby.check_continued_by(&rows, source.revision(), is_swept);
+    assert_eq!((check(false), check(true)), (Ok(()), Err(Fault::new(Error::Diverged))));
 }
 
 fn version(revision: i64, key: &str, version: i64, lease: i64) -> CopiedVersion {
