@@ -97,3 +97,21 @@ fn usage_adds_up_each_group_and_keeps_the_largest() {
     );
     assert_eq!(groups(&usage(&fixture.store(), "a/", 0, 10)), [r#"b"a/" 3 140 46"#]);
 }
+
+#[test]
+fn a_time_has_the_last_revision_made_by_then_unless_that_is_compacted() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut fixture = StoreFixture::open(dir.path());
+    // The fixture's time is the entry's index, so revisions 2 to 5 are made at 2, 4, 6 and 8.
+    for lease in 1..=4 {
+        fixture.put("a", "", 0);
+        fixture.apply(grant(lease)).unwrap();
+    }
+    let at = |fixture: &StoreFixture, unix_ms| fixture.store().revision_at(unix_ms).map(|at| at.0);
+    assert_eq!(
+        [1, 2, 3, 4, 7, 8, 99].map(|time| at(&fixture, time).unwrap()),
+        [1, 2, 2, 3, 4, 5, 5]
+    );
+    fixture.apply(Action::Compact(Revision(4))).unwrap();
+    assert_eq!((at(&fixture, 5), at(&fixture, 6)), (Err(Error::Compacted.into()), Ok(4)));
+}

@@ -137,6 +137,24 @@ fn trimming_removes_whole_segments_and_keeps_the_vote() {
 }
 
 #[test]
+fn entries_that_the_backup_lacks_outlast_trimming_and_a_restart_but_not_a_full_disk() {
+    let releases: [fn(&mut Log) -> Result<(), LogError>; 2] =
+        [|log| log.retain_after(LogIndex(3)), Log::drop_retained];
+    for release in releases {
+        let dir = tempfile::tempdir().unwrap();
+        drop(two_segments(dir.path()));
+        let (mut log, _) = open(dir.path(), LogPoint { index: 5, term: 2 }).unwrap();
+        log.retain_after(LogIndex(2)).unwrap();
+        log.trim(LogIndex(5)).unwrap();
+        assert_eq!(log.read_entries(LogIndex(3)).unwrap()[0].index, 3);
+
+        release(&mut log).unwrap();
+        assert_eq!(log.files.list().unwrap(), [1]);
+        assert_eq!(log.read_entries(LogIndex(3)).unwrap(), []);
+    }
+}
+
+#[test]
 fn the_commit_index_is_never_behind_the_database() {
     let dir = tempfile::tempdir().unwrap();
     three_frames(dir.path());

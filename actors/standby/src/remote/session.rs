@@ -50,6 +50,7 @@ impl Interceptor for SessionHeaders {
 pub type SessionChannel = InterceptedService<Channel, SessionHeaders>;
 
 pub struct RemoteSession {
+    pub endpoint: String,
     pub channel: SessionChannel,
     pub cluster_id: u64,
     probe_key: Bytes,
@@ -75,8 +76,13 @@ impl RemoteSession {
                 Err(error) => return Err(error),
             }
         }
-        let session =
-            Self { channel: with(token), cluster_id: 0, probe_key, abandoned: Default::default() };
+        let session = Self {
+            endpoint: endpoint.into(),
+            channel: with(token),
+            cluster_id: 0,
+            probe_key,
+            abandoned: Default::default(),
+        };
         Ok(Self { cluster_id: session.read_at(0).await?.cluster_id, ..session })
     }
 
