@@ -77,7 +77,7 @@ mod tests {
     #[test]
     fn a_time_is_read_in_each_form_unless_it_is_ambiguous() {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        let now = "2026-12-01T13:30:00Z".parse::<Timestamp>().unwrap().to_zoned(zone);
+        let now = "2026-12-01T13:30:00Z".parse::<Timestamp>().unwrap().to_zoned_datetime(zone);
         let read = |text| parse_time(text, &now).map(show_time);
         for text in [
             "2026-12-01T13:20:00Z",

@@ -138,9 +138,7 @@ fn trimming_removes_whole_segments_and_keeps_the_vote() {
 
 #[test]
 fn entries_that_the_backup_lacks_outlast_trimming_and_a_restart_but_not_a_full_disk() {
-    let releases: [fn(&mut Log) -> Result<(), LogError>; 2] =
-        [|log| log.retain_after(LogIndex(3)), Log::drop_retained];
-    for release in releases {
+    for is_full in [false, true] {
         let dir = tempfile::tempdir().unwrap();
         drop(two_segments(dir.path()));
         let (mut log, _) = open(dir.path(), LogPoint { index: 5, term: 2 }).unwrap();
@@ -148,7 +146,7 @@ fn entries_that_the_backup_lacks_outlast_trimming_and_a_restart_but_not_a_full_d
         log.trim(LogIndex(5)).unwrap();
         assert_eq!(log.read_entries(LogIndex(3)).unwrap()[0].index, 3);
 
-        release(&mut log).unwrap();
+        if is_full { log.drop_retained() } else { log.retain_after(LogIndex(3)) }.unwrap();
         assert_eq!(log.files.list().unwrap(), [1]);
         assert_eq!(log.read_entries(LogIndex(3)).unwrap(), []);
     }
