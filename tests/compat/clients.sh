@@ -38,6 +38,10 @@ install_kubernetes() {
     install_from_conda kubernetes --no-deps kubernetes-server=1.34.3 kubernetes-client=1.34.3
 }
 
+install_seaweedfs() {
+    install_from_conda seaweedfs --no-deps seaweedfs=4.18
+}
+
 unpack_debian_package() {
     mkdir -p "$2"
     (cd "$2" && apt-get download -qq "$1" && dpkg-deb --extract ./*.deb . && rm ./*.deb)

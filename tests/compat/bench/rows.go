@@ -67,6 +67,7 @@ func (s sizes) rows() []row {
 		return row{name: "delete 100,000 keys: " + name, experiment: deletion{load, isProxied}, quorateOnly: true}
 	}
 	busy := traffic{puts{}, unguarded{}, 100, 1000, scaled(50_000)}
+	longBusy := traffic{puts{}, unguarded{}, 100, 1000, scaled(200_000)}
 	return append([]row{
 		{name: "put, 1,000 clients", experiment: traffic{puts{}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
 		{name: "linearizable get, 1,000 clients", experiment: traffic{gets{}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
@@ -96,6 +97,7 @@ func (s sizes) rows() []row {
 		{name: "put with TLS and a token, 1,000 clients", experiment: traffic{puts{}, tlsAndToken{}, 100, 1000, scaled(20_000)}},
 		{name: "put with tracing at 1%, 1,000 clients (left: Quorate without)", experiment: traced{busy}, against: busy},
 		{name: "put with the audit log, 1,000 clients (left: Quorate without)", experiment: audited{busy}, against: busy},
+		{name: "put with a continuous backup, 1,000 clients (left: Quorate without)", experiment: backedUp{longBusy}, against: longBusy},
 		checked(fewPermissions),
 		checked(s.permissions),
 		// After each change, etcd refuses the next until its members have been in touch for seconds.
@@ -107,6 +109,7 @@ func (s sizes) rows() []row {
 		{name: "long: a million keys of 1 KB, one member", experiment: growth{restart{Keys: 1_000_000, Versions: 1, ValueBytes: 1000}}},
 		{name: "long: ten million keys of 1 KB, one member", experiment: growth{restart{Keys: 10_000_000, Versions: 1, ValueBytes: 1000}}},
 		{name: "long: 100,000 leases over 10,000 connections, one member", experiment: clientLoad{1, 10_000, 10_000, 100_000, manyLeases}},
+		{name: fmt.Sprintf("long: restore of %d puts from a continuous backup", scaled(3_600_000)), experiment: restoredChanges(scaled(3_600_000))},
 		{name: "long: etcdctl check perf at size m", experiment: checkPerf("m")},
 		{name: fmt.Sprintf("long: %d minutes of steady writes", s.minutes), experiment: steady(s.minutes)},
 	}, storageRows()...)
