@@ -25,7 +25,7 @@ pub struct Config {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Job {
+pub enum ArchiveJob {
     List,
     SaveFull,
     /// All that has been applied after this moment.
@@ -52,7 +52,7 @@ pub enum SegmentsEnd {
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Effects {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<ArchiveJob>,
     /// All up to this moment is saved.
     pub saved: Option<Moment>,
     /// Why some moments can never be restored.
@@ -185,7 +185,7 @@ impl Core {
         if self.listed_ms.is_none() {
             // A listing beside a segment's write or a deletion could show a gap that is none.
             if !self.running.segments && !self.running.delete && start(&mut self.running.list) {
-                jobs.push(Job::List);
+                jobs.push(ArchiveJob::List);
             }
             return;
         }
@@ -196,17 +196,17 @@ impl Core {
             && self.ticks_until_full == 0
             && start(&mut self.running.full)
         {
-            jobs.push(Job::SaveFull);
+            jobs.push(ArchiveJob::SaveFull);
         }
         let Some(cursor) = self.cursor else { return };
         if start(&mut self.running.segments) {
-            jobs.push(Job::SaveSegments(cursor));
+            jobs.push(ArchiveJob::SaveSegments(cursor));
         }
         if !retention.is_zero() && !self.running.delete {
             let retention_ms = u64::try_from(retention.as_millis()).unwrap_or(u64::MAX);
             let expired = self.catalog.expire(unix_ms.saturating_sub(retention_ms));
             self.running.delete = !expired.is_empty();
-            jobs.extend(self.running.delete.then_some(Job::Delete(expired)));
+            jobs.extend(self.running.delete.then_some(ArchiveJob::Delete(expired)));
         }
     }
 }
@@ -230,7 +230,7 @@ mod tests {
             request_timeout: interval,
             seed: 0,
         });
-        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::List]);
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [ArchiveJob::List]);
         let effects = core.handle(Input::Listed(Ok(catalog)), NOW_MS);
         (core, effects)
     }
@@ -242,38 +242,38 @@ mod tests {
     #[test]
     fn a_new_history_begins_with_a_full_backup_and_that_is_no_break() {
         let (mut core, effects) = after_listing(Catalog::default(), 1000);
-        assert_eq!(effects, Effects { jobs: vec![Job::SaveFull], ..Default::default() });
+        assert_eq!(effects, Effects { jobs: vec![ArchiveJob::SaveFull], ..Default::default() });
         assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, []);
         assert_eq!(
             core.handle(Input::FullSaved(Ok(FullObject(at(99)))), NOW_MS).saved,
             Some(at(99))
         );
-        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::SaveSegments(at(99))]);
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [ArchiveJob::SaveSegments(at(99))]);
     }
 
     #[test]
     fn a_new_leader_goes_on_after_the_last_segment_also_while_a_full_backup_is_written() {
         let (mut core, effects) = after_listing(catalog(&[10], &[(11, 50)]), 60);
-        assert_eq!(effects.jobs, [Job::SaveFull, Job::SaveSegments(at(50))]);
+        assert_eq!(effects.jobs, [ArchiveJob::SaveFull, ArchiveJob::SaveSegments(at(50))]);
         core.handle(saved(51, 60, SegmentsEnd::UpToDate), NOW_MS);
         assert_eq!(core.handle(Input::FullSaved(Ok(FullObject(at(70)))), NOW_MS).saved, None);
-        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::SaveSegments(at(60))]);
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [ArchiveJob::SaveSegments(at(60))]);
     }
 
     #[test]
     fn lost_entries_or_a_missing_segment_are_reported_and_a_full_backup_starts_again() {
         let (mut core, _) = after_listing(catalog(&[10], &[(11, 50)]), 1000);
         let effects = core.handle(saved(51, 60, SegmentsEnd::EntriesLost), NOW_MS);
-        assert_eq!(effects.jobs, [Job::SaveFull]);
+        assert_eq!(effects.jobs, [ArchiveJob::SaveFull]);
         assert!(effects.broken.unwrap().contains("after 60"));
         core.handle(Input::FullSaved(Ok(FullObject(at(90)))), NOW_MS);
         let later_ms = NOW_MS + LISTING_INTERVAL_MS;
-        assert_eq!(core.handle(Input::Tick, later_ms).jobs, [Job::List]);
+        assert_eq!(core.handle(Input::Tick, later_ms).jobs, [ArchiveJob::List]);
         let effects = core.handle(Input::Listed(Ok(catalog(&[10, 90], &[(11, 60)]))), later_ms);
-        assert_eq!((effects.jobs, effects.broken), (vec![Job::SaveSegments(at(90))], None));
+        assert_eq!((effects.jobs, effects.broken), (vec![ArchiveJob::SaveSegments(at(90))], None));
 
         let (_, effects) = after_listing(catalog(&[10], &[(11, 20), (31, 50)]), 1000);
-        assert_eq!(effects.jobs, [Job::SaveFull]);
+        assert_eq!(effects.jobs, [ArchiveJob::SaveFull]);
         assert!(effects.broken.unwrap().contains("21 to 30"));
     }
 
@@ -281,8 +281,8 @@ mod tests {
     fn a_write_that_failed_may_have_arrived_so_the_store_is_listed_again() {
         let (mut core, _) = after_listing(catalog(&[10], &[(11, 50)]), 1000);
         core.handle(Input::SegmentsSaved(Vec::new(), SegmentsEnd::Failed), NOW_MS);
-        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [Job::List]);
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [ArchiveJob::List]);
         let effects = core.handle(Input::Listed(Ok(catalog(&[10], &[(11, 50), (51, 55)]))), NOW_MS);
-        assert_eq!(effects.jobs, [Job::SaveSegments(at(55))]);
+        assert_eq!(effects.jobs, [ArchiveJob::SaveSegments(at(55))]);
     }
 }

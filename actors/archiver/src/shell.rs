@@ -17,7 +17,7 @@ use quorate_runtime::{Batch, Clock, Halt, Inbox, Lifeline, Metrics};
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::core::{Config, Core, Effects, Input, Job, SegmentsEnd};
+use crate::core::{ArchiveJob, Config, Core, Effects, Input, SegmentsEnd};
 use crate::jobs::{ArchivedState, HistoryWriter, unix_ms};
 use crate::location::Archive;
 
@@ -193,7 +193,7 @@ impl Archiver {
     }
 }
 
-async fn run(writer: HistoryWriter, job: Job, failures: IntCounter) -> Input {
+async fn run(writer: HistoryWriter, job: ArchiveJob, failures: IntCounter) -> Input {
     let failed = |doing: &'static str| {
         move |cause: String| {
             failures.inc();
@@ -201,11 +201,11 @@ async fn run(writer: HistoryWriter, job: Job, failures: IntCounter) -> Input {
         }
     };
     match job {
-        Job::List => Input::Listed(writer.list().await.map_err(failed("list its objects"))),
-        Job::SaveFull => {
+        ArchiveJob::List => Input::Listed(writer.list().await.map_err(failed("list its objects"))),
+        ArchiveJob::SaveFull => {
             Input::FullSaved(writer.save_full().await.map_err(failed("save a full backup")))
         }
-        Job::SaveSegments(after) => {
+        ArchiveJob::SaveSegments(after) => {
             let mut saved = Vec::new();
             let end = writer
                 .save_segments(after, &mut saved)
@@ -213,7 +213,7 @@ async fn run(writer: HistoryWriter, job: Job, failures: IntCounter) -> Input {
                 .map_err(failed("save the latest changes"));
             Input::SegmentsSaved(saved, end.unwrap_or(SegmentsEnd::Failed))
         }
-        Job::Delete(names) => {
+        ArchiveJob::Delete(names) => {
             // What is left is found again by the next listing.
             let _ = writer
                 .archive
