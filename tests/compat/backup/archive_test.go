@@ -72,6 +72,19 @@ func (a archive) awaitSaved(revision int64) []span {
 	return a.awaitSpan(fmt.Sprint("reaches revision ", revision), func(s span) bool { return s.ToRevision >= revision })
 }
 
+// awaitOneSpan waits for the segments too, since a full backup that is ahead of them is listed apart.
+func (a archive) awaitOneSpan(revision int64) span {
+	a.t.Helper()
+	var spans []span
+	clustertest.Await(a.t, func(ctx context.Context) (err error) {
+		if spans, err = a.list(ctx); err == nil && (len(spans) != 1 || spans[0].ToRevision < revision) {
+			err = fmt.Errorf("not one span up to revision %d: %+v", revision, spans)
+		}
+		return err
+	})
+	return spans[0]
+}
+
 func (a archive) restoreFile(flags ...string) string {
 	a.t.Helper()
 	file := filepath.Join(a.t.TempDir(), "moment.db")

@@ -43,15 +43,15 @@ func requireOneChain(s server, a archive, samplesPerFault int, faults ...func(se
 	last := awaitRevisions(s, 1)
 	stopLoad()
 
-	spans := a.awaitSaved(last)
-	require.Len(s.t, spans, 1)
+	whole := a.awaitOneSpan(last)
+	require.EqualValues(s.t, 1, whole.FromRevision)
 	for _, m := range s.Members {
 		broken, err := m.Metric("/metrics", lastBreakMetric, "")
 		require.NoError(s.t, err)
 		require.Zero(s.t, broken, m.Name)
 		clustertest.Kill(s.t, m)
 	}
-	s.t.Logf("restoring %d revisions of %+v", len(moments), spans[0])
+	s.t.Logf("restoring %d revisions of %+v", len(moments), whole)
 	a.requireRestores(moments...)
 	quorate(s.t, "backup", "verify", a.url).succeeds()
 }

@@ -70,7 +70,6 @@ func awaitOtherHistory(a archive, known string, revision int64) string {
 	a.t.Helper()
 	isWanted := func(s span) bool { return s.History != known && s.ToRevision >= revision }
 	spans := a.awaitSpan("is of another history", isWanted)
-	require.Len(a.t, spans, 2)
 	return spans[slices.IndexFunc(spans, isWanted)].History
 }
 

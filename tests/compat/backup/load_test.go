@@ -64,8 +64,7 @@ var changes = []struct {
 	{"put by a user whose rights change", putAsUser},
 }
 
-// putAsUser makes a write that is refused if its role has lost the right meanwhile, so a restore
-// gets the same keys only if it has the same users and roles at each step.
+// putAsUser may first change a user or the writer's role. The put is refused while that lacks the right.
 func putAsUser(ctx context.Context, conn *grpc.ClientConn) error {
 	auth, permission := pb.NewAuthClient(conn), cluster.Prefix(authpb.Permission_WRITE, "load/")
 	var err error

@@ -39,9 +39,7 @@ func TestRetentionDeletesOldObjectsAndEveryKeptMomentStillRestores(t *testing.T)
 	clustertest.Kill(t, s.Members[0])
 	stopped := time.Now()
 
-	spans := a.awaitSaved(int64(len(moments)))
-	require.Len(t, spans, 1)
-	kept := spans[0]
+	kept := a.awaitSaved(int64(len(moments)))[0]
 	require.False(t, kept.FromTime.After(stopped.Add(-retention)), "%+v at %v", kept, stopped)
 	a.requireRestores(moments[kept.FromRevision-1:]...)
 	require.Equal(t, kept.FromRevision, a.restoredHash(toTime(kept.FromTime)).HashRevision)

@@ -38,8 +38,8 @@ type restoredChanges int
 
 const (
 	changedKeys = 100_000
-	// As Kubernetes does at 1,000 writes a second, each compaction keeps five minutes.
-	putsPerCompaction = 300_000
+	// Kubernetes compacts every five minutes, and keeps the last five.
+	periodsPerHour = 12
 )
 
 func (restoredChanges) configure(config *cluster.Config) { config.Size = 1 }
@@ -79,6 +79,7 @@ func (changes restoredChanges) run(ctx context.Context, programs cluster.Program
 }
 
 func (changes restoredChanges) write(ctx context.Context, kv pb.KVClient) error {
+	putsPerCompaction := int(changes) / periodsPerHour
 	for done := 0; done < int(changes); done += putsPerCompaction {
 		if done > putsPerCompaction {
 			if _, err := kv.Compact(ctx, &pb.CompactionRequest{Revision: int64(done - putsPerCompaction), Physical: true}); err != nil {
@@ -88,7 +89,7 @@ func (changes restoredChanges) write(ctx context.Context, kv pb.KVClient) error 
 		_, err := inParallel(500, min(putsPerCompaction, int(changes)-done), func(_, n int) error {
 			value := make([]byte, valueBytes)
 			rand.Read(value)
-			_, err := kv.Put(ctx, &pb.PutRequest{Key: snapshot.Key(n % changedKeys), Value: value})
+			_, err := kv.Put(ctx, &pb.PutRequest{Key: snapshot.Key((done + n) % changedKeys), Value: value})
 			return err
 		})
 		if err != nil {
