@@ -36,8 +36,8 @@ func TestTheExampleClusterServesTheLineThatItPrintsAndLeavesNothing(t *testing.T
 
 var shellExample = regexp.MustCompile("(?ms)^ *```sh\n(.*?)^ *```")
 
-// It needs servers to be stopped between its steps, so tests/compat/migration runs it.
-var offlineMove = regexp.MustCompile(`(?ms)^## Moving offline$.*?(^## |\z)`)
+// These sections need servers to be started and stopped between their steps, so tests/compat/migration runs them.
+var moves = regexp.MustCompile(`(?ms)^## Moving with no outage$.*^## Moving offline$.*?(^## |\z)`)
 
 // Each page's examples run in order, in an empty directory. Unless the page starts a first member
 // itself, it finds one on the default ports.
@@ -52,7 +52,7 @@ func TestTheShellExamplesOfEveryPageRun(t *testing.T) {
 		examples := 0
 		for _, page := range append(pages, inRepository(t, "README.md")) {
 			script := ""
-			for _, block := range shellExample.FindAllStringSubmatch(offlineMove.ReplaceAllString(read(t, page), "$1"), -1) {
+			for _, block := range shellExample.FindAllStringSubmatch(moves.ReplaceAllString(read(t, page), "$1"), -1) {
 				script, examples = script+block[1], examples+1
 			}
 			if script == "" {

@@ -28,6 +28,8 @@ type apiserver struct {
 	// owner is the test that the process lasts as long as, even if a subtest restarts it.
 	owner             *testing.T
 	bin, dir, address string
+	token             string
+	authority         *certs.Certificate
 	process           *clustertest.Process
 }
 
@@ -43,10 +45,10 @@ func newAPIServer(t *testing.T, store *cluster.Cluster, storeFlags ...string) *a
 	serving := store.Authority.Issue(certs.Profile{Hosts: []string{"127.0.0.1"}})
 	_, err = serving.Write(a.dir, "apiserver")
 	require.NoError(t, err)
-	token := rand.Text()
+	a.token, a.authority = rand.Text(), store.Authority
 	for name, content := range map[string][]byte{
-		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"),
-		"kubeconfig": fmt.Appendf(nil, kubeconfig, a.address, token),
+		"tokens.csv": []byte(a.token + ",admin,admin,system:masters\n"),
+		"kubeconfig": fmt.Appendf(nil, kubeconfig, a.address, a.token),
 	} {
 		require.NoError(t, os.WriteFile(filepath.Join(a.dir, name), content, 0o600))
 	}
@@ -61,6 +63,13 @@ contexts: [{name: test, context: {cluster: test, user: admin}}]
 clusters: [{name: test, cluster: {server: "https://%s", certificate-authority: apiserver-ca.crt}}]
 users: [{name: admin, user: {token: %q}}]
 `
+
+// certificateFlags let an apiserver into a store with mutual TLS.
+func certificateFlags(t *testing.T, store *cluster.Cluster) []string {
+	files, err := store.IssueClient("kube-apiserver-etcd-client")
+	require.NoError(t, err)
+	return []string{"--etcd-cafile=" + files.CA, "--etcd-certfile=" + files.Cert, "--etcd-keyfile=" + files.Key}
+}
 
 // start kills any earlier run, and returns once the new one is ready.
 func (a *apiserver) start(t *testing.T, flags ...string) {

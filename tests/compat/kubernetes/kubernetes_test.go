@@ -23,9 +23,7 @@ import (
 
 func TestKubeAPIServerRunsOverMutualTLS(t *testing.T) {
 	store := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 3, ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS})
-	files, err := store.IssueClient("kube-apiserver-etcd-client")
-	require.NoError(t, err)
-	runStages(t, newAPIServer(t, store, "--etcd-cafile="+files.CA, "--etcd-certfile="+files.Cert, "--etcd-keyfile="+files.Key))
+	runStages(t, newAPIServer(t, store, certificateFlags(t, store)...))
 }
 
 // An apiserver is slow to start, so the stages share one, and later ones build on earlier ones.

@@ -1,76 +1,24 @@
 package migration
 
-// Follows "Moving offline" in docs/migrating.md, with its commands as they are written there.
+// Follows the procedures of docs/migrating.md.
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"os/exec"
+	"errors"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"quorate/tests/compat/cluster/clustertest"
-	"quorate/tests/compat/migration/snapshot"
 )
 
-var shellBlock = regexp.MustCompile("(?ms)^ *```sh\n(.*?)^ *```")
-
-// An operator has a shell on the machine of a cluster's only member.
-type operator struct {
-	t           *testing.T
-	dir         string
-	environment []string
-}
-
-func (o operator) shell(script string) *exec.Cmd {
-	cmd := snapshot.Command(clustertest.Context(o.t), "bash", "-euc", script)
-	cmd.Dir, cmd.Env = o.dir, append(cmd.Env, o.environment...)
-	return cmd
-}
-
-func (o operator) run(script string) string {
-	o.t.Helper()
-	output, err := snapshot.Run(o.shell(script))
-	require.NoError(o.t, err)
-	return output
-}
-
-// serve stands for the service manager. It returns once the server is healthy.
-func (o operator) serve(command string) (stop func()) {
-	o.t.Helper()
-	cmd := o.shell("exec " + command)
-	// A service does not start where the operator happens to be.
-	cmd.Dir = o.t.TempDir()
-	log, err := os.Create(filepath.Join(cmd.Dir, "log"))
-	require.NoError(o.t, err)
-	defer log.Close()
-	cmd.Stdout, cmd.Stderr = log, log
-	require.NoError(o.t, cmd.Start())
-	stop = func() {
-		// Neither error matters: the process has ended already, or ends by this signal.
-		_ = cmd.Process.Signal(syscall.SIGTERM)
-		_ = cmd.Wait()
-	}
-	o.t.Cleanup(stop)
-	clustertest.Await(o.t, func(context.Context) error {
-		if _, err := snapshot.Run(o.shell("etcdctl endpoint health")); err != nil {
-			return fmt.Errorf("%w\n%s", err, contentsOf(o.t, log.Name()))
-		}
-		return nil
-	})
-	return stop
-}
-
 // move runs the blocks of one direction, and stops the old server where the text says to.
-func (o operator) move(blocks [][]string, stopOld func()) (stopNew func()) {
+func (o operator) move(blocks []string, stopOld func()) (stopNew func()) {
 	o.t.Helper()
-	save, restore, start, compare := blocks[0][1], blocks[1][1], blocks[2][1], blocks[3][1]
+	save, restore, start, compare := blocks[0], blocks[1], blocks[2], blocks[3]
 	_, hash, _ := strings.Cut(o.run(save), "\n")
 	require.Regexp(o.t, `^http://\S+, \d+`, hash)
 	stopOld()
@@ -82,31 +30,10 @@ func (o operator) move(blocks [][]string, stopOld func()) (stopNew func()) {
 
 // followTheOfflineMove starts from the etcd in that directory, and goes there, back and there again.
 func followTheOfflineMove(t *testing.T, release, etcdDir string) {
-	_, section, found := strings.Cut(contentsOf(t, "../../../docs/migrating.md"), "\n## Moving offline\n")
-	require.True(t, found)
-	section, _, _ = strings.Cut(section, "\n## ")
-	blocks := shellBlock.FindAllStringSubmatch(section, -1)
+	blocks := blocksUnder(t, "Moving offline")
 	require.Len(t, blocks, 8)
-
-	machine, bin := t.TempDir(), t.TempDir()
-	require.NoError(t, os.Symlink(quorate(t), bin+"/quorate"))
-	client, peer := "http://"+clustertest.Loopback(t), "http://"+clustertest.Loopback(t)
-	require.NoError(t, os.WriteFile(machine+"/etcd.yaml", fmt.Appendf(nil, `name: a
-data-dir: %s/data
-listen-client-urls: %s
-advertise-client-urls: %[2]s
-listen-peer-urls: %s
-initial-advertise-peer-urls: %[3]s
-initial-cluster: a=%[3]s
-initial-cluster-token: production
-heartbeat-interval: 10
-election-timeout: 100
-`, machine, client, peer), 0o600))
-	o := operator{t, t.TempDir(), []string{
-		"PATH=" + bin + ":" + etcdDir + ":" + os.Getenv("PATH"), "ETCDCTL_ENDPOINTS=" + client, "ETCDCTL_COMMAND_TIMEOUT=30s",
-		"config=" + machine + "/etcd.yaml", "data_dir=" + machine + "/data",
-		"release=" + release, "name=a", "peer_urls=" + peer, "members=a=" + peer,
-	}}
+	o, client := newOperator(t, release, etcdDir).onNewMember("")
+	o = o.aimedAt(client)
 	const read = "etcdctl get --prefix from/ --print-value-only"
 
 	stop := o.serve(`etcd --config-file "$config"`)
@@ -129,4 +56,49 @@ election-timeout: 100
 func TestTheOfflineMoveWorksAsTheDocsHaveIt(t *testing.T) {
 	t.Parallel()
 	followTheOfflineMove(t, "3.7", filepath.Dir(etcd(t)))
+}
+
+var isReadyToPromote = regexp.MustCompile(`(?s)Phase: +following.*Hashes: +agree.*Direct clients: none`)
+
+// followTheLiveMove starts from the etcd in that directory, and goes there and back.
+func followTheLiveMove(t *testing.T, release, etcdDir string) {
+	there, back := blocksUnder(t, "Moving with no outage"), blocksUnder(t, "Going back with no outage")
+	require.Len(t, there, 4)
+	require.Len(t, back, 5)
+	o := newOperator(t, release, etcdDir)
+	onSource, source := o.onNewMember("")
+	onStandby, standby := o.onNewMember("standby-of: " + source)
+	onTarget, target := o.onNewMember("")
+	o = onTarget.with("source="+source, "standby="+standby, "target="+target)
+
+	stopSource := onSource.aimedAt(source).serve(`etcd --config-file "$config"`)
+	o.aimedAt(source).run("etcdctl put from/1 etcd")
+	start, status, promote, list := there[0], there[1], there[2], there[3]
+	stopStandby := onStandby.aimedAt(standby).serve(start)
+	o.aimedAt(standby).run("etcdctl put from/2 standby")
+	clustertest.Await(t, func(context.Context) error {
+		if output := o.run(status); !isReadyToPromote.MatchString(output) {
+			return errors.New(output)
+		}
+		return nil
+	})
+	o.run(promote)
+	stopSource()
+	require.Equal(t, []string{"from/1", "from/2"}, strings.Fields(o.run(list)))
+
+	save, restore, start, feed, list := back[0], back[1], back[2], back[3], back[4]
+	o.run(save)
+	o.aimedAt(standby).run("etcdctl put from/3 primary")
+	o.run(restore)
+	o.aimedAt(target).serve(start)
+	o.run(feed)
+	o.aimedAt(standby).run("etcdctl put from/4 forwarded")
+	stopStandby()
+	require.Equal(t, []string{"from/1", "from/2", "from/3", "from/4"}, strings.Fields(o.run(list)))
+	require.Equal(t, "etcd\nstandby\nprimary\nforwarded\n", o.aimedAt(target).run("etcdctl get --prefix from/ --print-value-only"))
+}
+
+func TestTheLiveMoveWorksAsTheDocsHaveIt(t *testing.T) {
+	t.Parallel()
+	followTheLiveMove(t, "3.7", filepath.Dir(etcd(t)))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"quorate/tests/compat/cluster/clustertest"
+	"quorate/tests/compat/cluster/inventory"
 )
 
 // forOlderReleases gives the test the directory with each release's etcd, etcdctl and etcdutl.
@@ -80,10 +81,14 @@ func TestABackupOfAnOlderEtcdKeepsItsVersions(t *testing.T) {
 		origin := prepare(t, dir+"/etcd").start()
 		newHistory(t, 7).on(origin).extend(0)
 		rows := rowsOf(t, origin.saveWithQuorate("--for-etcd=3.7"))
-		require.Equal(t, abridge([]byte(release+".0")), rows["cluster/clusterVersion"])
+		require.Equal(t, inventory.Abridge([]byte(release+".0")), rows["cluster/clusterVersion"])
 	})
 }
 
 func TestTheOfflineMoveWorksAsTheDocsHaveItWithAnOlderEtcd(t *testing.T) {
 	forOlderReleases(t, followTheOfflineMove)
+}
+
+func TestTheLiveMoveWorksAsTheDocsHaveItWithAnOlderEtcd(t *testing.T) {
+	forOlderReleases(t, followTheLiveMove)
 }

@@ -9,6 +9,7 @@ import (
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
+	"quorate/tests/compat/cluster/inventory"
 )
 
 // The first etcd stays, and gets every later request too, so it shows what the others should hold.
@@ -54,7 +55,7 @@ func TestAHistoryGoesFromEtcdToQuorateAndBack(t *testing.T) {
 
 func wipe(h *history) {
 	h.extend(10).put()
-	h.send(pb.KV_DeleteRange_FullMethodName, &pb.DeleteRangeRequest{Key: allKeys, RangeEnd: allKeys})
+	h.send(pb.KV_DeleteRange_FullMethodName, &pb.DeleteRangeRequest{Key: inventory.AllKeys, RangeEnd: inventory.AllKeys})
 	h.compactAt(h.servers[0].revision())
 }
 

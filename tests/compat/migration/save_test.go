@@ -11,6 +11,7 @@ import (
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
+	"quorate/tests/compat/cluster/inventory"
 	"quorate/tests/compat/migration/snapshot"
 )
 
@@ -65,7 +66,7 @@ func rowsOf(t *testing.T, file string) map[string]string {
 		return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
 			rows[string(name)] = "a bucket"
 			return bucket.ForEach(func(key, value []byte) error {
-				rows[string(name)+"/"+string(key)] = abridge(value)
+				rows[string(name)+"/"+string(key)] = inventory.Abridge(value)
 				return nil
 			})
 		})
@@ -98,7 +99,7 @@ func TestABackupForAnOlderEtcdDiffersOnlyInItsVersions(t *testing.T) {
 		file := origin.saveWithQuorate("--for-etcd", release)
 		// This checks the new SHA-256.
 		runTool(t, quorate(t), "snapshot", "status", file)
-		want, got, version := rowsOf(t, original), rowsOf(t, file), abridge([]byte(release+".0"))
+		want, got, version := rowsOf(t, original), rowsOf(t, file), inventory.Abridge([]byte(release+".0"))
 		want["cluster/clusterVersion"], want["meta/storageVersion"] = version, version
 		if release == "3.5" {
 			delete(want, "meta/storageVersion")

@@ -6,19 +6,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"slices"
 	"strings"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"quorate/tests/compat/cluster"
+	"quorate/tests/compat/cluster/inventory"
 )
 
 type state struct {
@@ -33,8 +31,6 @@ type state struct {
 	// Auth is empty for a server too old to tell.
 	Auth string
 }
-
-var allKeys = []byte{0}
 
 // state also checks that the history's passwords work.
 func (h *history) state(s server) state {
@@ -51,7 +47,7 @@ func (h *history) state(s server) state {
 	}
 	found.Hashes[0] = s.hash(ctx, 0).Hash
 	if oldest > 1 {
-		_, err := s.kv().Range(ctx, &pb.RangeRequest{Key: allKeys, Revision: oldest - 1})
+		_, err := s.kv().Range(ctx, &pb.RangeRequest{Key: inventory.AllKeys, Revision: oldest - 1})
 		require.ErrorIs(h.t, err, rpctypes.ErrGRPCCompacted)
 	}
 	if oldest < found.Revision {
@@ -77,17 +73,6 @@ func (h *history) expectEqual(reference, s server, when string) {
 	h.expectState(h.state(reference), s, when)
 }
 
-func abridge(data []byte) string {
-	return fmt.Sprintf("%.12q(%d bytes, %08x)", data, len(data), crc32.ChecksumIEEE(data))
-}
-
-func describe(kv *mvccpb.KeyValue) string {
-	if kv == nil {
-		return "nothing"
-	}
-	return fmt.Sprintf("%s=%s created %d, modified %d, version %d, lease %x", abridge(kv.Key), abridge(kv.Value), kv.CreateRevision, kv.ModRevision, kv.Version, kv.Lease)
-}
-
 func (s server) hash(ctx context.Context, revision int64) *pb.HashKVResponse {
 	s.t.Helper()
 	reply, err := s.maintenance().HashKV(ctx, &pb.HashKVRequest{Revision: revision})
@@ -95,43 +80,25 @@ func (s server) hash(ctx context.Context, revision int64) *pb.HashKVResponse {
 	return reply
 }
 
-func (s server) contents(ctx context.Context, revision int64) (lines []string) {
+func (s server) contents(ctx context.Context, revision int64) []string {
 	s.t.Helper()
-	reply, err := s.kv().Range(ctx, &pb.RangeRequest{Key: allKeys, RangeEnd: allKeys, Revision: revision})
+	found, err := inventory.Contents(ctx, s.Member, revision)
 	require.NoError(s.t, err)
-	for _, kv := range reply.Kvs {
-		lines = append(lines, describe(kv))
-	}
-	return lines
+	return found
 }
 
 func (s server) watch(ctx context.Context, from int64) pb.Watch_WatchClient {
 	s.t.Helper()
-	stream, err := pb.NewWatchClient(s.Conn()).Watch(ctx)
+	found, err := inventory.Watch(ctx, s.Member, from)
 	require.NoError(s.t, err)
-	create := &pb.WatchCreateRequest{Key: allKeys, RangeEnd: allKeys, StartRevision: from, PrevKv: true}
-	require.NoError(s.t, stream.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: create}}))
-	created, err := stream.Recv()
-	require.NoError(s.t, err)
-	require.True(s.t, created.Created && !created.Canceled, "%v", created)
-	return stream
+	return found
 }
 
-func (s server) events(ctx context.Context, from, to int64) (lines []string) {
+func (s server) events(ctx context.Context, from, to int64) []string {
 	s.t.Helper()
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	stream := s.watch(ctx, from)
-	for seen := int64(0); seen < to; {
-		reply, err := stream.Recv()
-		require.NoError(s.t, err)
-		require.False(s.t, reply.Canceled, "%v", reply)
-		for _, event := range reply.Events {
-			seen = event.Kv.ModRevision
-			lines = append(lines, fmt.Sprintf("%v %s, after %s", event.Type, describe(event.Kv), describe(event.PrevKv)))
-		}
-	}
-	return lines
+	found, err := inventory.Events(ctx, s.Member, from, to)
+	require.NoError(s.t, err)
+	return found
 }
 
 // leases also renews each.
@@ -139,37 +106,29 @@ func (s server) leases(ctx context.Context) map[int64][]string {
 	s.t.Helper()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	client, leases := pb.NewLeaseClient(s.Conn()), map[int64][]string{}
-	list, err := client.LeaseLeases(ctx, &pb.LeaseLeasesRequest{})
+	leases, err := inventory.Leases(ctx, s.Member)
 	require.NoError(s.t, err)
+	client := pb.NewLeaseClient(s.Conn())
 	renewals, err := client.LeaseKeepAlive(ctx)
 	require.NoError(s.t, err)
-	for _, lease := range list.Leases {
-		life, err := client.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: lease.ID, Keys: true})
+	for id := range leases {
+		life, err := client.LeaseTimeToLive(ctx, &pb.LeaseTimeToLiveRequest{ID: id})
 		require.NoError(s.t, err)
-		require.InDelta(s.t, life.GrantedTTL, life.TTL, leaseSecondsMin/4, "the time left to lease %x", lease.ID)
-		require.NoError(s.t, renewals.Send(&pb.LeaseKeepAliveRequest{ID: lease.ID}))
+		require.InDelta(s.t, life.GrantedTTL, life.TTL, leaseSecondsMin/4, "the time left to lease %x", id)
+		require.NoError(s.t, renewals.Send(&pb.LeaseKeepAliveRequest{ID: id}))
 		renewed, err := renewals.Recv()
 		require.NoError(s.t, err)
-		facts := []string{fmt.Sprintf("granted for %d s, renewed for %d s", life.GrantedTTL, renewed.TTL)}
-		for _, key := range life.Keys {
-			facts = append(facts, abridge(key))
-		}
-		slices.Sort(facts)
-		leases[lease.ID] = facts
+		leases[id] = append(leases[id], fmt.Sprintf("renewed for %d s", renewed.TTL))
 	}
 	return leases
 }
 
 func (s server) users(ctx context.Context, passwords map[string]string) map[string][]string {
 	s.t.Helper()
-	client, users := pb.NewAuthClient(s.Conn()), map[string][]string{}
-	list, err := client.UserList(ctx, &pb.AuthUserListRequest{})
+	users, err := inventory.Users(ctx, s.Member)
 	require.NoError(s.t, err)
-	for _, name := range list.Users {
-		user, err := client.UserGet(ctx, &pb.AuthUserGetRequest{Name: name})
-		require.NoError(s.t, err)
-		users[name] = append(user.Roles, s.rights(ctx, name, passwords[name])...)
+	for name := range users {
+		users[name] = append(users[name], s.rights(ctx, name, passwords[name])...)
 	}
 	return users
 }
@@ -196,32 +155,19 @@ func (s server) rights(ctx context.Context, user, password string) (readable []s
 
 func (s server) roles(ctx context.Context) map[string][]string {
 	s.t.Helper()
-	client, roles := pb.NewAuthClient(s.Conn()), map[string][]string{}
-	list, err := client.RoleList(ctx, &pb.AuthRoleListRequest{})
+	found, err := inventory.Roles(ctx, s.Member)
 	require.NoError(s.t, err)
-	for _, name := range list.Roles {
-		roles[name] = nil
-		// Only newer servers make up a permission for this role.
-		if name == cluster.Root {
-			continue
-		}
-		role, err := client.RoleGet(ctx, &pb.AuthRoleGetRequest{Role: name})
-		require.NoError(s.t, err)
-		for _, permission := range role.Perm {
-			roles[name] = append(roles[name], fmt.Sprintf("%v %q to %q", permission.PermType, permission.Key, permission.RangeEnd))
-		}
-	}
-	return roles
+	return found
 }
 
 func (s server) authStatus(ctx context.Context) string {
 	s.t.Helper()
-	reply, err := pb.NewAuthClient(s.Conn()).AuthStatus(ctx, &pb.AuthStatusRequest{})
+	found, err := inventory.AuthStatus(ctx, s.Member)
 	if status.Code(err) == codes.Unimplemented && s.Program != quorate(s.t) {
 		return ""
 	}
 	require.NoError(s.t, err)
-	return fmt.Sprintf("enabled: %t, at revision %d", reply.Enabled, reply.AuthRevision)
+	return found
 }
 
 // printedHash is the output of `etcdctl endpoint hashkv`, less the endpoint.

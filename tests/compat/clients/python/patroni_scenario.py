@@ -21,9 +21,9 @@ HEARTBEAT_INTERVAL_SECONDS = 0.5
 class Node:
     """Renews its lease, and its hold on the leader key, as Patroni's main loop does."""
 
-    def __init__(self, name: str, settings: dict[str, Any]) -> None:
+    def __init__(self, name: str, settings: dict[str, Any], ttl_seconds: int = TTL_SECONDS) -> None:
         self.name = name
-        timing = {"ttl": TTL_SECONDS, "loop_wait": 1, "retry_timeout": 20}
+        timing = {"ttl": ttl_seconds, "loop_wait": 1, "retry_timeout": 20}
         self.store = get_dcs({"scope": "demo", "name": name, "etcd3": dict(settings), **timing})
 
     def view(self) -> Cluster:
