@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use quorate_messages::Envelope;
-use quorate_model::Error;
+use quorate_model::{Error, LeaseId};
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::quorate::{leader_request, leader_response};
+use quorate_proto::quoratepb::StandbyPhase;
 use quorate_standby::{RemoteCluster, RemoteError};
 
 use super::leader::Leader;
@@ -56,6 +57,11 @@ impl LeaseCalls {
         // A fenced source still renews leases. The barrier shows that any promotion comes after this
         // request was sent, and a promotion starts every countdown again.
         self.linearizer.linearize_locally(envelope).await?;
+        if let LeaseQuestion::TimeToLive(id) = question
+            && self.status.cluster().phase() == StandbyPhase::HandingOver
+        {
+            return self.time_to_live_in_hold(envelope, id).map(Some);
+        }
         if self.source.access.borrow().enabled {
             self.source.catch_up(envelope).await?;
             let renewed = if let LeaseQuestion::KeepAlive(id) = question { Some(id) } else { None };
@@ -67,6 +73,20 @@ impl LeaseCalls {
             tokio::time::sleep(RETRY_PAUSE).await;
         }
         Ok(answer)
+    }
+
+    /// The feed asks this during a hand-over. Nothing counts down then, and afterwards every lease starts again.
+    fn time_to_live_in_hold(
+        &self,
+        envelope: &Envelope,
+        id: i64,
+    ) -> Result<leader_response::Kind, Error> {
+        let lease = self.proposer.pool.read(envelope, |store| Ok(store.lease(LeaseId(id))?))?;
+        let granted_ttl = lease.map_or(0, |lease| lease.ttl.as_secs() as i64);
+        let (header, ttl) = (self.status.current_header(), lease.map_or(-1, |_| granted_ttl));
+        let response =
+            pb::LeaseTimeToLiveResponse { header, id, ttl, granted_ttl, keys: Vec::new() };
+        Ok(leader_response::Kind::TimeToLive(response))
     }
 }
 

@@ -79,7 +79,7 @@ fn for_people(status: &pb::StandbyStatusResponse) -> String {
     if !status.source_endpoints.is_empty() {
         let name = if status.phase().has_source() { "Source" } else { "Former source" };
         let at = match source_revision {
-            0 => "does not answer".to_owned(),
+            0 => "which cannot be read".to_owned(),
             _ => format!("at revision {source_revision}"),
         };
         lines.push((name, format!("{}, {at}", status.source_endpoints.join(","))));

@@ -123,7 +123,8 @@ fn obstacle(dir: &Path) -> Option<String> {
         )
     };
     Some(if dir.join(UNFINISHED_RESTORE).exists() {
-        "; it holds a restore that was cut short, so empty it".to_owned()
+        "; it holds a restore that was cut short, so empty it, unless another is still running"
+            .to_owned()
     } else if BackupFile::is_etcds(&member.join("snap/db")) {
         move_aside("etcd's data", "etcd", &member.to_string_lossy())
     } else if has_file_ending(dir, "wal").unwrap_or(false) {

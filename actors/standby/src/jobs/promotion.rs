@@ -30,6 +30,12 @@ impl LeaderJobs {
             return if request.force { Ok(SourceCondition::Lost) } else { Err(DIVERGED.into()) };
         }
         match self.await_source().await {
+            Err(cause) if self.jobs.source().is_rejected() => {
+                return Err(format!(
+                    "the source is up, and the standby cannot log in there ({cause}); correct the standby's \
+                     credentials, or stop the source and use --force"
+                ));
+            }
             Err(_) if request.force => return Ok(SourceCondition::Lost),
             Err(cause) => {
                 return Err(format!(

@@ -15,6 +15,7 @@ mod watch;
 mod writes;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -41,12 +42,18 @@ const LOOKUPS_IN_FLIGHT: usize = 64;
 
 type Opened = Result<Arc<RemoteSession>, RemoteError>;
 
+struct OpenFailure {
+    cause: String,
+    is_rejection: bool,
+}
+
 pub struct RemoteCluster {
     dial: Arc<dyn Dial>,
     endpoints: Vec<String>,
     /// With zero, any cluster will do.
     cluster_id: u64,
     session: ArcSwapOption<RemoteSession>,
+    is_rejected: AtomicBool,
     connecting: Rounds<Opened>,
     revisions: Rounds<Result<Revision, RemoteError>>,
     auth_versions: Rounds<Result<(u64, bool), RemoteError>>,
@@ -54,8 +61,17 @@ pub struct RemoteCluster {
 
 impl RemoteCluster {
     pub fn new(dial: Arc<dyn Dial>, endpoints: Vec<String>, cluster_id: u64) -> Self {
-        let (session, connecting, revisions, auth_versions) = Default::default();
-        Self { dial, endpoints, cluster_id, session, connecting, revisions, auth_versions }
+        let (session, is_rejected, connecting, revisions, auth_versions) = Default::default();
+        Self {
+            dial,
+            endpoints,
+            cluster_id,
+            session,
+            is_rejected,
+            connecting,
+            revisions,
+            auth_versions,
+        }
     }
 
     pub(crate) fn is(&self, endpoints: &[String], cluster_id: u64) -> bool {
@@ -64,6 +80,11 @@ impl RemoteCluster {
 
     pub async fn cluster_id(&self) -> Result<u64, RemoteError> {
         Ok(self.session().await?.cluster_id)
+    }
+
+    /// Whether, at the last attempt to connect, a member was up and would not take these credentials.
+    pub(crate) fn is_rejected(&self) -> bool {
+        self.is_rejected.load(Ordering::Relaxed)
     }
 
     async fn session(&self) -> Opened {
@@ -81,37 +102,43 @@ impl RemoteCluster {
     async fn connect(&self) -> Opened {
         let mut attempts = FuturesUnordered::new();
         self.endpoints.iter().for_each(|endpoint| attempts.push(self.open_session(endpoint)));
-        let mut failures = Vec::new();
+        let (mut failures, mut is_rejected) = (Vec::new(), false);
         while let Some(attempt) = attempts.next().await {
             match attempt.map(Arc::new) {
                 Ok(session) => {
                     self.session.store(Some(session.clone()));
                     return Ok(session);
                 }
-                Err(cause) => failures.push(cause),
+                Err(OpenFailure { cause, is_rejection }) => {
+                    failures.push(cause);
+                    is_rejected |= is_rejection;
+                }
             }
         }
+        self.is_rejected.store(is_rejected, Ordering::Relaxed);
         failures.sort();
         let none = failures.is_empty().then(|| "no endpoints are set; see --standby-of".to_owned());
         Err(RemoteError::NotSent(none.unwrap_or_else(|| failures.join("; "))))
     }
 
-    async fn open_session(&self, endpoint: &str) -> Result<RemoteSession, String> {
-        let cause = match timeout(CONNECT_TIMEOUT, RemoteSession::open(&*self.dial, endpoint)).await
-        {
+    async fn open_session(&self, endpoint: &str) -> Result<RemoteSession, OpenFailure> {
+        let opened = timeout(CONNECT_TIMEOUT, RemoteSession::open(&*self.dial, endpoint)).await;
+        let (cause, is_rejection) = match opened {
             Ok(Ok(session)) if [0, session.cluster_id].contains(&self.cluster_id) => {
                 return Ok(session);
             }
-            Ok(Ok(session)) => format!(
-                "it is a member of cluster {}, and not of {}",
-                ClusterId(session.cluster_id),
-                ClusterId(self.cluster_id)
-            ),
-            Ok(Err(RemoteError::Refused(error))) => explain_refusal(error),
-            Ok(Err(error)) => self.dial.diagnose(endpoint).await.unwrap_or(error.to_string()),
-            Err(_) => format!("no linearizable read was answered in {CONNECT_TIMEOUT:?}"),
+            Ok(Ok(session)) => {
+                let [found, wanted] = [session.cluster_id, self.cluster_id].map(ClusterId);
+                (format!("it is a member of cluster {found}, and not of {wanted}"), false)
+            }
+            Ok(Err(RemoteError::Refused(error))) => (explain_refusal(error), true),
+            Ok(Err(error)) => match self.dial.diagnose(endpoint).await {
+                Some(about_tls) => (about_tls, true),
+                None => (error.to_string(), false),
+            },
+            Err(_) => (format!("no linearizable read was answered in {CONNECT_TIMEOUT:?}"), false),
         };
-        Err(format!("{endpoint}: {cause}"))
+        Err(OpenFailure { cause: format!("{endpoint}: {cause}"), is_rejection })
     }
 
     /// Makes a call once, or twice if the first needed a new login.
