@@ -132,10 +132,9 @@ impl RemoteCluster {
                 (format!("it is a member of cluster {found}, and not of {wanted}"), false)
             }
             Ok(Err(RemoteError::Refused(error))) => (explain_refusal(error), true),
-            Ok(Err(error)) => match self.dial.diagnose(endpoint).await {
-                Some(about_tls) => (about_tls, true),
-                None => (error.to_string(), false),
-            },
+            Ok(Err(error)) => {
+                (self.dial.diagnose(endpoint).await.unwrap_or(error.to_string()), false)
+            }
             Err(_) => (format!("no linearizable read was answered in {CONNECT_TIMEOUT:?}"), false),
         };
         Err(OpenFailure { cause: format!("{endpoint}: {cause}"), is_rejection })
