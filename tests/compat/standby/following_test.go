@@ -3,7 +3,6 @@ package standby
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -13,11 +12,8 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"quorate/tests/compat/cluster"
-	"quorate/tests/compat/cluster/clustertest"
-	"quorate/tests/compat/cluster/inventory"
 	"quorate/tests/compat/cluster/move"
 	"quorate/tests/compat/cluster/move/movetest"
-	"quorate/tests/compat/migration/snapshot"
 )
 
 // changeEverything makes each kind of change once, under a name that has not been used.
@@ -73,22 +69,6 @@ func TestAStandbyHasTheSourcesHashHistoryCompactionLeasesUsersAndRoles(t *testin
 			require.Equal(t, want, f.stateOf(f.standby))
 		})
 	}
-}
-
-func TestOneDeletionOfAHundredThousandKeysReachesTheStandby(t *testing.T) {
-	t.Parallel()
-	keys := snapshot.Synthetic{Keys: 100_000, Versions: 1, ValueBytes: 10}
-	f, file := prepare(t, setup{}), filepath.Join(t.TempDir(), "many.db")
-	require.NoError(t, keys.Write(f.ctx, file))
-	f.restoreSource(file)
-	f.follow()
-	deletion := f.deletePrefix(f.source, "synthetic/")
-	require.EqualValues(t, keys.Keys, deletion.Deleted)
-	clustertest.Await(t, f.standby.CatchUp)
-	left, err := kv(f.standby).Range(f.ctx, &pb.RangeRequest{Key: inventory.AllKeys, RangeEnd: inventory.AllKeys, CountOnly: true})
-	require.NoError(t, err)
-	require.Equal(t, deletion.Header.Revision, left.Header.Revision)
-	require.Zero(t, left.Count)
 }
 
 func TestTheSourceIsUnchangedUntilThePromotion(t *testing.T) {

@@ -3,6 +3,8 @@ package standby
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -12,6 +14,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
 	"quorate/tests/compat/cluster/inventory"
 	"quorate/tests/compat/cluster/move"
@@ -185,4 +188,21 @@ func TestASecondStandbyReportsThatAnotherHasFencedItsSource(t *testing.T) {
 	})
 	f.requirePromotionRefused("another standby", "--ignore-clients")
 	f.requireFenced(f.source, true)
+}
+
+func TestAForcedPromotionIsRefusedWhileTheSourceRejectsThePassword(t *testing.T) {
+	t.Parallel()
+	f := prepare(t, setup{hasAuth: true})
+	require.NoError(t, f.source.AddUser(f.ctx, "copier"))
+	require.NoError(t, errorOf(auth(f.source).UserGrantRole(f.ctx, &pb.AuthUserGrantRoleRequest{User: "copier", Role: cluster.Root})))
+	file, m := filepath.Join(t.TempDir(), "password"), f.standby.Members[0]
+	require.NoError(t, os.WriteFile(file, []byte(cluster.Password("copier")), 0o600))
+	require.NoError(t, move.Configure(f.standby, f.source))
+	m.Settings["standby-user"], m.Settings["standby-password-file"] = "copier", file
+	require.NoError(t, f.standby.Start(f.ctx))
+	require.NoError(t, f.standby.LogInAsRoot(f.ctx))
+
+	require.NoError(t, errorOf(auth(f.source).UserChangePassword(f.ctx, &pb.AuthUserChangePasswordRequest{Name: "copier", Password: "new"})))
+	f.requirePromotionRefused("the source is up", "--force")
+	f.requireFenced(f.source, false)
 }
