@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"quorate/tests/compat/cluster"
+	"quorate/tests/compat/cluster/clustertest"
 	"quorate/tests/compat/cluster/move"
 	"quorate/tests/compat/cluster/move/movetest"
 )
@@ -153,4 +154,29 @@ func TestForwardedCallsKeepTheSourcesErrorsAndCarryTheStandbysHeader(t *testing.
 	require.ErrorIs(t, errorOf(kv(f.standby).Put(f.ctx, &pb.PutRequest{Key: []byte("key"), Lease: 1})), rpctypes.ErrGRPCLeaseNotFound)
 	require.ErrorIs(t, errorOf(leases(f.standby).LeaseGrant(f.ctx, &pb.LeaseGrantRequest{ID: grant.ID, TTL: 600})), rpctypes.ErrGRPCLeaseExist)
 	require.ErrorIs(t, errorOf(auth(f.standby).RoleAdd(f.ctx, &pb.AuthRoleAddRequest{Name: "role"})), rpctypes.ErrGRPCRoleAlreadyExist)
+}
+
+// etcd applies nothing while it hashes, which takes many seconds for each gigabyte.
+func TestTheSourceHashesOnAMemberThatNeitherLeadsNorGetsTheStandbysWrites(t *testing.T) {
+	t.Parallel()
+	f := prepare(t, setup{size: 3}).follow()
+	for _, m := range f.standby.Members {
+		_, err := pb.NewKVClient(m.Conn()).Put(f.ctx, &pb.PutRequest{Key: []byte(m.Name)})
+		require.NoError(t, err)
+	}
+	require.Equal(t, "agree", f.status().Hashes)
+
+	var hashers []*cluster.Member
+	for _, m := range f.source.Members {
+		hashes, err := m.Metric("/metrics", "etcd_mvcc_hash_rev_duration_seconds_count", "")
+		require.NoError(t, err)
+		if hashes > 0 {
+			hashers = append(hashers, m)
+		}
+	}
+	require.Len(t, hashers, 1)
+	require.NotEqual(t, clustertest.Leader(t, f.source).Name, hashers[0].Name)
+	puts, err := hashers[0].Metric("/metrics", "grpc_server_started_total", `grpc_method="Put"`)
+	require.NoError(t, err)
+	require.Zero(t, puts)
 }

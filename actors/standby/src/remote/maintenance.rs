@@ -1,5 +1,7 @@
 //! Whether another cluster can be followed, and its alarms, hashes, snapshots and metrics.
 
+use std::sync::Arc;
+
 use futures_util::future::try_join_all;
 use quorate_model::Fence;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
@@ -10,6 +12,7 @@ use quorate_proto::quoratepb::{StandbyPhase, StandbyStatusRequest};
 use tokio::time::timeout;
 use tonic::{Code, Streaming};
 
+use super::session::RemoteSession;
 use super::{CONNECT_TIMEOUT, RemoteCluster, RemoteError, explain_refusal};
 
 /// Earlier ones lack AuthStatus.
@@ -87,12 +90,21 @@ impl RemoteCluster {
     }
 
     /// With zero, of the latest revision. It reads the whole history, so the caller sets the time limit.
+    ///
+    /// An etcd member applies nothing while it hashes. That would hold up the writes that are sent to it,
+    /// and on the leader every keep-alive, so another member does it where there is one.
     pub async fn hash(&self, revision: i64) -> Result<pb::HashKvResponse, RemoteError> {
-        let hashed = self.send(|session| async move {
+        let hash = |session: Arc<RemoteSession>| async move {
             session.read_at(0).await?;
             session.maintenance().hash_kv(pb::HashKvRequest { revision }).await
-        });
-        let mut hashed = hashed.await?.into_inner();
+        };
+        let hashed = match self.spare_session().await?.map(Arc::new) {
+            Some(spare) => {
+                hash(spare.clone()).await.map_err(|e| RemoteError::from(e).at(&spare.endpoint))
+            }
+            None => self.send(hash).await,
+        };
+        let mut hashed = hashed?.into_inner();
         // etcd 3.5 leaves it out.
         if hashed.hash_revision == 0 {
             let latest = hashed.header.unwrap_or_default().revision;

@@ -1,8 +1,8 @@
 //! A client of another cluster. Most of its calls need root's rights.
 //!
-//! It has one session at a time, with whichever member first proved that it reaches a quorum. A call that
-//! gets no answer abandons the session, and the next call opens another. A call is sent again here only
-//! if it is a read, or certainly had no effect.
+//! It has one session at a time, with a member that has proved that it reaches a quorum: the leader, if that
+//! answers. A call that gets no answer abandons the session, and the next call opens another. A call is sent
+//! again here only if it is a read, or certainly had no effect.
 
 mod auth;
 mod error;
@@ -38,6 +38,8 @@ pub use watch::{Changes, Watched};
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// It covers a TLS handshake and a password's check.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Once a follower has answered, the leader is given this much longer.
+const LEADER_TIMEOUT: Duration = Duration::from_millis(500);
 /// So many calls are under way at once, where each lease or user needs its own.
 const LOOKUPS_IN_FLIGHT: usize = 64;
 
@@ -115,7 +117,12 @@ impl RemoteCluster {
         let (mut failures, mut is_rejected) = (Vec::new(), false);
         while let Some(attempt) = attempts.next().await {
             match attempt.map(Arc::new) {
-                Ok(session) => {
+                Ok(mut session) => {
+                    if !session.is_leader {
+                        let leader = first_session(&mut attempts, |other| other.is_leader);
+                        let leader = timeout(LEADER_TIMEOUT, leader).await.ok().flatten();
+                        session = leader.map_or(session, Arc::new);
+                    }
                     self.session.store(Some(session.clone()));
                     return Ok(session);
                 }
@@ -129,6 +136,15 @@ impl RemoteCluster {
         failures.sort();
         let none = failures.is_empty().then(|| "no endpoints are set; see --standby-of".to_owned());
         Err(RemoteError::NotSent(none.unwrap_or_else(|| failures.join("; "))))
+    }
+
+    /// A session with a follower that this client does not otherwise use, if one answers.
+    async fn spare_session(&self) -> Result<Option<RemoteSession>, RemoteError> {
+        let used = self.session().await?;
+        let others = self.endpoints.iter().filter(|endpoint| **endpoint != used.endpoint);
+        let mut attempts = FuturesUnordered::new();
+        others.for_each(|endpoint| attempts.push(self.open_session(endpoint)));
+        Ok(first_session(&mut attempts, |session| !session.is_leader).await)
     }
 
     async fn open_session(&self, endpoint: &str) -> Result<RemoteSession, OpenFailure> {
@@ -200,6 +216,18 @@ impl RemoteCluster {
             answer => answer,
         }
     }
+}
+
+async fn first_session(
+    attempts: &mut FuturesUnordered<impl Future<Output = Result<RemoteSession, OpenFailure>>>,
+    is_wanted: fn(&RemoteSession) -> bool,
+) -> Option<RemoteSession> {
+    while let Some(attempt) = attempts.next().await {
+        if let Some(session) = attempt.ok().filter(is_wanted) {
+            return Some(session);
+        }
+    }
+    None
 }
 
 fn explain_refusal(error: Error) -> String {

@@ -53,6 +53,8 @@ pub struct RemoteSession {
     pub endpoint: String,
     pub channel: SessionChannel,
     pub cluster_id: u64,
+    /// When it was opened. False if the member would not say.
+    pub is_leader: bool,
     probe_key: Bytes,
     /// Cancelled when a call has shown that another member would do better.
     pub abandoned: CancellationToken,
@@ -80,10 +82,14 @@ impl RemoteSession {
             endpoint: endpoint.into(),
             channel: with(token),
             cluster_id: 0,
+            is_leader: false,
             probe_key,
             abandoned: Default::default(),
         };
-        Ok(Self { cluster_id: session.read_at(0).await?.cluster_id, ..session })
+        let ResponseHeader { cluster_id, member_id, .. } = session.read_at(0).await?;
+        let status = session.maintenance().status(pb::StatusRequest {}).await;
+        let is_leader = status.is_ok_and(|status| status.get_ref().leader == member_id);
+        Ok(Self { cluster_id, is_leader, ..session })
     }
 
     /// A linearizable read of nothing. Afterwards this member has all that was acknowledged before.
