@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -21,6 +22,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	// It registers the descriptors of the older reflection service.
 	_ "google.golang.org/grpc/reflection/grpc_reflection_v1alpha"
@@ -103,19 +105,43 @@ func asQuorateAnswers(r row, who caller, etcds outcome) outcome {
 	return etcds
 }
 
-var ownMethods = []string{"/quoratepb.Inspect/History", "/quoratepb.Inspect/Usage", "/quoratepb.Inspect/Top"}
+// etcd lacks Quorate's own calls. tests/cluster/inspect.rs checks whom those about keys admit.
+var ownKeyMethods = []string{"/quoratepb.Inspect/History", "/quoratepb.Inspect/Usage"}
+
+// ownMethods has the least caller that each of the others admits.
+var ownMethods = map[string]caller{
+	"/quoratepb.Inspect/RevisionAt": limited,
+	"/quoratepb.Inspect/Top":        root,
+	"/quoratepb.Standby/Status":     root,
+	"/quoratepb.Standby/Promote":    root,
+	"/quoratepb.Standby/HandOver":   root,
+}
+
+func TestQuoratesOwnRPCsAdmitOnlyTheirCallers(t *testing.T) {
+	t.Parallel()
+	b := prepareTable(t, clustertest.Programs(t).Quorate)
+	leader, follower := b.leaderAndFollower()
+	for method, least := range ownMethods {
+		for who := range nobody {
+			for route, conn := range []grpc.ClientConnInterface{leader.Conn(), follower.Conn()} {
+				result := status.Convert(conn.Invoke(b.bearing(b.tokens[who]), method, &emptypb.Empty{}, &emptypb.Empty{}))
+				got := outcome{result.Code(), result.Message()}
+				assert.Equal(t, who < least, got.isDenial(), "%s for %v, by %s: %v", method, who, routes[route], got)
+			}
+		}
+	}
+}
 
 func TestEveryRPCHasARow(t *testing.T) {
 	t.Parallel()
-	var covered []string
+	covered := slices.AppendSeq(slices.Clone(ownKeyMethods), maps.Keys(ownMethods))
 	for _, r := range rows("") {
 		covered = append(covered, r.path())
 	}
 	served := prepare(t, cluster.Config{}).start().methods()
 	require.Contains(t, served, pb.KV_Put_FullMethodName)
 	for _, method := range served {
-		// etcd lacks Quorate's own calls, so tests/cluster/inspect.rs checks whom they admit.
-		if !slices.Contains(covered, method) && !slices.Contains(ownMethods, method) {
+		if !slices.Contains(covered, method) {
 			t.Errorf("%s has no row in rpc_rows_test.go", method)
 		}
 	}
