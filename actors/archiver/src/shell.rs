@@ -91,7 +91,8 @@ impl Archiver {
 
     fn watch_statuses(&mut self, ctx: &mut Context<Self>) {
         let (mut raft, mut cluster) = (self.inputs.raft.clone(), self.inputs.cluster.clone());
-        let seen = (*raft.borrow_and_update(), cluster.borrow_and_update().clone());
+        let status = *raft.borrow_and_update();
+        let seen = (status, cluster.borrow_and_update().clone());
         self.observe(seen.0, &seen.1, ctx);
         let changed = async move {
             tokio::select! {
@@ -157,7 +158,8 @@ impl Archiver {
         if self.leading.is_some() {
             self.step(Input::Tick, ctx);
         } else {
-            let seen = (*self.inputs.raft.borrow(), self.inputs.cluster.borrow().clone());
+            let status = *self.inputs.raft.borrow();
+            let seen = (status, self.inputs.cluster.borrow().clone());
             self.observe(seen.0, &seen.1, ctx);
         }
         ctx.run_later(self.config.interval, Self::tick);

@@ -2,6 +2,7 @@ package standby
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -58,8 +59,8 @@ func TestAStandbyStopsForGoodOnceItsSourceIsRestoredFromAnOlderBackup(t *testing
 	}
 }
 
-// awaitDataLoss waits for a linearizable read to fail so, and then expects the same of a write. No
-// read may succeed meanwhile.
+// awaitDataLoss waits for a linearizable read to fail so and for the standby to stop, and then expects
+// the same of a write. No read may succeed meanwhile.
 func (f *fixture) awaitDataLoss() {
 	f.t.Helper()
 	clustertest.Await(f.t, func(ctx context.Context) error {
@@ -67,6 +68,9 @@ func (f *fixture) awaitDataLoss() {
 		require.Error(f.t, err)
 		if status.Code(err) != codes.DataLoss {
 			return fmt.Errorf("want DataLoss: %w", err)
+		}
+		if !strings.Contains(f.standby.Members[0].Log(), "so the standby has stopped") {
+			return errors.New("the standby has not stopped yet")
 		}
 		return nil
 	})

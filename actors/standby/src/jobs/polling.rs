@@ -47,7 +47,8 @@ impl LeaderJobs {
     }
 
     async fn copy_rights(&self) -> Result<(), String> {
-        let (own, source) = (self.jobs.access.borrow().version(), self.jobs.source());
+        let own = self.jobs.access.borrow().version();
+        let source = self.jobs.source();
         if source.auth_version().await? > own {
             self.replace_auth(source.rights().await?).await?;
         }
@@ -114,7 +115,9 @@ impl LeaderJobs {
     /// at once when the phase changes, and then again and again.
     async fn lift_fences(&self) -> Result<(), String> {
         let mut cluster = self.jobs.cluster.clone();
-        let (state, source) = (cluster.borrow_and_update().standby_state(), self.jobs.source());
+        // The borrow ends first: a second one would wait behind a sender that waits for it.
+        let state = cluster.borrow_and_update().standby_state();
+        let source = self.jobs.source();
         let fences =
             Vec::from_iter(source.corrupt_alarms().await?.iter().filter_map(Fence::from_alarm));
         for fence in fences.iter().filter(|fence| fence.is_abandoned_by(&state)) {
