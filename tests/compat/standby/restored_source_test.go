@@ -44,7 +44,7 @@ func TestAStandbyStopsForGoodOnceItsSourceIsRestoredFromAnOlderBackup(t *testing
 				movePast()
 			}
 			f.awaitDataLoss()
-			require.Contains(t, f.status().Problem, "another history")
+			require.Contains(t, m.Log(), "another history")
 			require.NoError(t, m.Stop(syscall.SIGKILL))
 			require.NoError(t, m.Start())
 			f.awaitDataLoss()
@@ -69,7 +69,7 @@ func (f *fixture) awaitDataLoss() {
 		if status.Code(err) != codes.DataLoss {
 			return fmt.Errorf("want DataLoss: %w", err)
 		}
-		if !strings.Contains(f.standby.Members[0].Log(), "so the standby has stopped") {
+		if !strings.Contains(f.status().Problem, "so the standby has stopped") {
 			return errors.New("the standby has not stopped yet")
 		}
 		return nil

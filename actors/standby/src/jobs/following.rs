@@ -44,13 +44,14 @@ impl LeaderJobs {
     async fn watch(&self) -> Result<(), String> {
         let ended = self.copy_from_watch().await;
         if ended.as_ref().is_err_and(|cause| Error::from_text(cause) == Some(Error::Diverged)) {
+            // First, since the commit ends this job.
+            tracing::error!(revision = self.jobs.revision().0, "standby: {DIVERGED}");
             let state = self.jobs.state();
             self.commit(command::Kind::Standby(StandbyState {
                 diverged: true,
                 ..state.then(state.phase())
             }))
             .await?;
-            tracing::error!(revision = self.jobs.revision().0, "standby: {DIVERGED}");
         }
         ended
     }
