@@ -90,3 +90,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some moments cannot be restored. Run quorate backup list.
+      - alert: QuorateEncryptionUnfinished
+        expr: quorate_encryption_stale_files > 0
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: Some data is still under an old key, or in the clear. Run quorate check cluster.

@@ -11,6 +11,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use quorate_runtime::Fault;
 
@@ -36,7 +37,7 @@ pub struct Downgrade {
 
 impl Downgrade {
     pub fn open(backup: File, target: EtcdRelease) -> Result<Self, BackupError> {
-        Ok(Self { source: BoltFile::open(backup)?, target })
+        Ok(Self { source: BoltFile::open(Arc::new(backup))?, target })
     }
 
     /// About how many bytes `write` reports as its progress.

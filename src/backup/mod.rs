@@ -26,6 +26,7 @@ mod checksum;
 mod downgrade;
 mod export;
 mod members;
+mod read_at;
 mod replay;
 mod restore;
 mod schema;

@@ -1,6 +1,5 @@
 //! Reads a source's snapshot, and this member's store, for the standby actor.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use quorate_messages::lease::LeaseRecord;
@@ -12,6 +11,7 @@ use quorate_proto::quorate::{
     AuthChange, AuthTable, CopiedLeases, SourceChange, auth_change, source_change,
 };
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::ScratchFile;
 use quorate_standby::{LocalData, SeedPart};
 
 use super::restore::{access, check_schema, compacted, each_lease};
@@ -28,7 +28,7 @@ impl From<BackupError> for Fault {
     }
 }
 
-fn open(snapshot: File) -> Result<BackupFile, BackupError> {
+fn open(snapshot: ScratchFile) -> Result<BackupFile, BackupError> {
     let file = BackupFile::of_snapshot(snapshot)?;
     check_schema(file.buckets()).map(|()| file)
 }
@@ -52,7 +52,7 @@ impl LocalData for StandbyData {
     /// Alarms are left out: they are about the source's members, or are a fence.
     fn read_seed(
         &self,
-        snapshot: File,
+        snapshot: ScratchFile,
         take: &mut dyn FnMut(SeedPart) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
         let (file, store) = (open(snapshot)?, self.0.read_view()?);
@@ -87,7 +87,7 @@ impl LocalData for StandbyData {
         take(SeedPart::End(last.max(point).max(own)))
     }
 
-    fn read_auth_table(&self, snapshot: File) -> Result<AuthTable, Fault> {
+    fn read_auth_table(&self, snapshot: ScratchFile) -> Result<AuthTable, Fault> {
         Ok(auth_table(open(snapshot)?.buckets())?)
     }
 

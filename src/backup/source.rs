@@ -2,17 +2,18 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use quorate_mvcc_store::ReadView;
 use quorate_proto::quoratepb::StandbyPhase;
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::{Keyring, ScratchFile};
 
 use super::bolt::{self, BoltFile};
+use super::read_at::ReadAt;
 use super::{BackupError, Buckets, Progress, StoreBuckets, damaged};
 
 /// Both formats have theirs at this offset.
@@ -20,7 +21,7 @@ const MAGIC_OFFSET: u64 = 16;
 const LMDB_MAGIC: u32 = 0xBEEF_C0DE;
 
 pub struct BackupFile {
-    file: File,
+    file: Arc<dyn ReadAt>,
     kind: FileKind,
 }
 
@@ -31,7 +32,7 @@ enum FileKind {
     Quorate(StoreBuckets<ReadView>),
 }
 
-fn magic(file: &File) -> Option<u32> {
+fn magic(file: &dyn ReadAt) -> Option<u32> {
     let mut found = [0; 4];
     file.read_exact_at(&mut found, MAGIC_OFFSET).ok().map(|()| u32::from_le_bytes(found))
 }
@@ -42,16 +43,16 @@ impl BackupFile {
     }
 
     /// A snapshot that cannot be read is blamed first on its hash, if that does not match.
-    pub fn open(path: &Path) -> Result<Self, BackupError> {
-        let file = File::open(path)?;
-        let is_etcds = magic(&file) == Some(bolt::MAGIC) || BoltFile::has_a_meta_page(&file);
-        let kind = match magic(&file) {
-            _ if is_etcds => FileKind::Etcd(BoltFile::open(file.try_clone()?).map_err(
-                |error| match check_hash(&file, &|_| Ok(())) {
+    pub fn open(path: &Path, keys: &Keyring) -> Result<Self, BackupError> {
+        let file = Arc::new(File::open(path)?);
+        let is_etcds = magic(&*file) == Some(bolt::MAGIC) || BoltFile::has_a_meta_page(&*file);
+        let kind = match magic(&*file) {
+            _ if is_etcds => FileKind::Etcd(BoltFile::open(file.clone()).map_err(|error| {
+                match check_hash(&*file, &|_| Ok(())) {
                     Ok(()) => error,
                     Err(mismatch) => Fault::new(format_args!("{mismatch}; {error}")).into(),
-                },
-            )?),
+                }
+            })?),
             Some(LMDB_MAGIC) if is_in_use(path) => {
                 return Err(Fault::new(
                     "a running member is using it; stop the member, or use `quorate snapshot save`",
@@ -59,7 +60,7 @@ impl BackupFile {
                 .into());
             }
             Some(LMDB_MAGIC) => {
-                FileKind::Quorate(StoreBuckets(ReadView::of_copy(path).map_err(|fault| {
+                FileKind::Quorate(StoreBuckets(ReadView::of_copy(path, keys).map_err(|fault| {
                     match fault.is_damage() {
                         true => Fault::new(format_args!(
                             "{fault}; a file that is copied while its member runs can be torn"
@@ -85,15 +86,16 @@ impl BackupFile {
     }
 
     /// For what the Snapshot call has sent, which must end with its hash.
-    pub fn of_snapshot(file: File) -> Result<Self, BackupError> {
-        hashed_bytes(&file).ok_or_else(|| damaged("it is cut short"))?;
-        check_hash(&file, &|_| Ok(()))?;
-        Ok(Self { kind: FileKind::Etcd(BoltFile::open(file.try_clone()?)?), file })
+    pub fn of_snapshot(file: ScratchFile) -> Result<Self, BackupError> {
+        let file = Arc::new(file);
+        hashed_bytes(&*file).ok_or_else(|| damaged("it is cut short"))?;
+        check_hash(&*file, &|_| Ok(()))?;
+        Ok(Self { kind: FileKind::Etcd(BoltFile::open(file.clone())?), file })
     }
 
     /// For a store that is open already, and its file.
     pub fn of_store(store: ReadView, file: File) -> Self {
-        Self { file, kind: FileKind::Quorate(StoreBuckets(store)) }
+        Self { file: Arc::new(file), kind: FileKind::Quorate(StoreBuckets(store)) }
     }
 
     pub fn buckets(&self) -> &dyn Buckets {
@@ -114,13 +116,13 @@ impl BackupFile {
     pub fn bytes(&self) -> u64 {
         match &self.kind {
             FileKind::Etcd(file) => file.bytes(),
-            FileKind::Quorate(_) => self.file.metadata().map_or(0, |found| found.len()),
+            FileKind::Quorate(_) => self.file.length().unwrap_or(0),
         }
     }
 
     /// Quorate's own database needs no hash, since all of it has checksums.
     pub fn lacks_hash(&self) -> bool {
-        self.store().is_none() && hashed_bytes(&self.file).is_none()
+        self.store().is_none() && hashed_bytes(&*self.file).is_none()
     }
 
     /// Checks the hash on another thread. If that fails, `work` is cancelled at its next report of
@@ -130,7 +132,7 @@ impl BackupFile {
         progress: Progress<'_>,
         work: impl FnOnce(Progress<'_>) -> Result<T, BackupError>,
     ) -> Result<T, BackupError> {
-        let (file, checked, is_cancelled) = (&self.file, OnceLock::new(), AtomicBool::new(false));
+        let (file, checked, is_cancelled) = (&*self.file, OnceLock::new(), AtomicBool::new(false));
         let go_on_unless =
             |stop: bool| if stop { Err(ErrorKind::Interrupted.into()) } else { Ok(()) };
         let result = std::thread::scope(|threads| {
@@ -153,16 +155,16 @@ impl BackupFile {
 
     /// Passes if there is no hash to check.
     pub fn check_hash(&self, progress: Progress<'_>) -> Result<(), BackupError> {
-        check_hash(&self.file, progress)
+        check_hash(&*self.file, progress)
     }
 }
 
-fn hashed_bytes(file: &File) -> Option<u64> {
-    let length = file.metadata().ok()?.len().checked_sub(SHA256_OUTPUT_LEN as u64)?;
+fn hashed_bytes(file: &dyn ReadAt) -> Option<u64> {
+    let length = file.length().ok()?.checked_sub(SHA256_OUTPUT_LEN as u64)?;
     (length % 512 == 0).then_some(length)
 }
 
-fn check_hash(file: &File, progress: Progress<'_>) -> Result<(), BackupError> {
+fn check_hash(file: &dyn ReadAt, progress: Progress<'_>) -> Result<(), BackupError> {
     let Some(length) = hashed_bytes(file) else { return Ok(()) };
     let (mut sha, mut buffer) = (Context::new(&SHA256), vec![0; 1 << 20]);
     for offset in (0..length).step_by(buffer.len()) {

@@ -43,7 +43,7 @@ impl Model {
     fn from_file(bytes: &[u8]) -> Result<Self, BackupError> {
         let mut file = tempfile::tempfile()?;
         file.write_all(bytes).and_then(|()| file.rewind())?;
-        let (file, mut model) = (BoltFile::open(file)?, Self::default());
+        let (file, mut model) = (BoltFile::open(std::sync::Arc::new(file))?, Self::default());
         for name in file.names() {
             let rows = model.0.entry(name.to_vec()).or_default();
             file.each(name, &mut |key, value| {

@@ -5,10 +5,10 @@ use std::path::Path;
 use quorate_model::Revision;
 
 use super::output::{self, Field, Format, about};
-use super::{CommandResult, stored};
+use super::{CommandResult, KeyFlag, stored};
 
-pub fn run(file: &Path, revision: i64, format: Format) -> CommandResult {
-    let hash = stored::read(file, |store, _| Ok(store.hash_kv(Revision(revision))?))
+pub fn run(file: &Path, revision: i64, keys: &KeyFlag, format: Format) -> CommandResult {
+    let hash = stored::read(file, &keys.read()?, |store, _| Ok(store.hash_kv(Revision(revision))?))
         .map_err(|error| about(file, error))?;
     let fields = [
         Field::new(["HASH", "hash", "Hash"], hash.hash),

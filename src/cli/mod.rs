@@ -18,6 +18,7 @@ mod discovery;
 mod gateway;
 mod hashkv;
 mod history;
+mod keys;
 mod manual;
 mod members;
 mod output;
@@ -39,6 +40,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use keys::KeyFlag;
 use output::Format;
 
 const NO_MIGRATION: &str = "there is nothing to migrate: a member opens an earlier release's data by \
@@ -73,6 +75,8 @@ enum Command {
     Defrag {
         #[arg(long)]
         data_dir: PathBuf,
+        #[command(flatten)]
+        keys: KeyFlag,
     },
     /// Prints the hash of the history in a backup or a database
     Hashkv {
@@ -80,6 +84,8 @@ enum Command {
         /// The last revision to hash; 0 is the latest
         #[arg(long, default_value_t = 0)]
         rev: i64,
+        #[command(flatten)]
+        keys: KeyFlag,
     },
     /// Checks a configuration file or a running cluster
     #[command(subcommand)]
@@ -131,7 +137,11 @@ enum SnapshotCommand {
     /// Makes a new member's data directory from a backup
     Restore(Box<snapshot::Restore>),
     /// Prints a backup's hash, revision, number of keys and size
-    Status { file: PathBuf },
+    Status {
+        file: PathBuf,
+        #[command(flatten)]
+        keys: KeyFlag,
+    },
 }
 
 impl CommandLine {
@@ -153,7 +163,7 @@ fn as_in_go(command: clap::Command) -> clap::Command {
 
 /// A template leaves a file's name empty where there is none, and clap refuses that.
 fn drop_empty_files(words: &mut Vec<OsString>) {
-    for flag in ["--cacert", "--cert", "--key", "--trusted-ca-file"] {
+    for flag in ["--cacert", "--cert", "--key", "--trusted-ca-file", "--encryption-key-file"] {
         words.retain(|word| *word != *format!("{flag}="));
         while let Some(at) = words.windows(2).position(|pair| pair == [flag, ""]) {
             words.drain(at..at + 2);
@@ -172,9 +182,11 @@ pub fn run() -> ExitCode {
     let outcome = match command {
         Command::Snapshot(SnapshotCommand::Save(save)) => save.run(),
         Command::Snapshot(SnapshotCommand::Restore(restore)) => restore.run(),
-        Command::Snapshot(SnapshotCommand::Status { file }) => snapshot::status(&file, write_out),
-        Command::Defrag { data_dir } => defrag::run(&data_dir),
-        Command::Hashkv { file, rev } => hashkv::run(&file, rev, write_out),
+        Command::Snapshot(SnapshotCommand::Status { file, keys }) => {
+            snapshot::status(&file, &keys, write_out)
+        }
+        Command::Defrag { data_dir, keys } => defrag::run(&data_dir, &keys),
+        Command::Hashkv { file, rev, keys } => hashkv::run(&file, rev, &keys, write_out),
         Command::Check(check) => check.run(write_out),
         Command::Backup(backup) => backup.run(write_out),
         Command::Undo(undo) => undo.run(),

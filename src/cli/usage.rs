@@ -17,13 +17,14 @@ use serde::Serialize;
 use super::connection::ConnectionFlags;
 use super::members::{STALE_WARNING, call_any};
 use super::output::{self, Format, TableRow, about, size};
-use super::{CommandResult, progress, stored};
+use super::{CommandResult, KeyFlag, progress, stored};
 use crate::net::client::GrpcChannel;
 
 /// As many as each group lists.
 const KEYS_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
+#[command(mut_arg("encryption_key_file", |flag| flag.requires("file")))]
 pub struct UsageFlags {
     /// Counts the keys that begin with this [default: all]
     prefix: Option<OsString>,
@@ -36,6 +37,8 @@ pub struct UsageFlags {
     /// Reads a backup, or a stopped member's member/snap/db, and no cluster
     #[arg(long)]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    keys: KeyFlag,
     #[command(flatten)]
     connection: ConnectionFlags,
 }
@@ -106,9 +109,13 @@ async fn of_member(connection: GrpcChannel, request: UsageRequest) -> tonic::Res
     Ok(last)
 }
 
-fn of_file(file: &Path, request: UsageRequest) -> Result<UsageResponse, Box<dyn Error>> {
+fn of_file(
+    file: &Path,
+    keys: &KeyFlag,
+    request: UsageRequest,
+) -> Result<UsageResponse, Box<dyn Error>> {
     let mut count = UsageCount::new(request)?;
-    stored::read(file, |store, interruption| {
+    stored::read(file, &keys.read()?, |store, interruption| {
         let bar = progress::bar("Counting", 0);
         loop {
             let response = count.step(store)?;
@@ -144,7 +151,7 @@ impl UsageFlags {
             );
         }
         let UsageResponse { prefixes, others, may_be_stale, .. } = match &self.file {
-            Some(file) => of_file(file, request).map_err(|error| about(file, error))?,
+            Some(file) => of_file(file, &self.keys, request).map_err(|error| about(file, error))?,
             None => self.connection.run(async |connector, endpoints| {
                 call_any(connector, endpoints, async |member| {
                     of_member(member, request.clone()).await

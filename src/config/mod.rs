@@ -27,6 +27,7 @@ mod cluster;
 mod file;
 mod flags;
 mod gates;
+pub(crate) mod key_file;
 mod logs;
 mod lookup;
 mod numbers;

@@ -162,6 +162,9 @@ settings! {
     /// How far back every moment can be restored. 0s deletes nothing.
     "backup-retention" => backup_retention: Duration = "168h";
 
+    /// Encrypts the log, the database and the backups with the file's first key. Later lines only read.
+    "encryption-key-file" => encryption_key_file: Option<PathBuf> = "";
+
     /// Milliseconds between a leader's heartbeats.
     "heartbeat-interval" => heartbeat_interval: Milliseconds = "100";
     /// Milliseconds without a heartbeat after which a member may stand for election.

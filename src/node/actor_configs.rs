@@ -1,6 +1,7 @@
 //! Each actor's share of the settings.
 
 use quorate_model::MemberId;
+use quorate_runtime::encryption::Keyring;
 use quorate_transport::forwarder;
 use {quorate_coordinator as coordinator, quorate_lessor as lessor, quorate_raft_node as raft};
 
@@ -60,11 +61,12 @@ pub fn standby(settings: &Settings) -> quorate_standby::Config {
     }
 }
 
-pub fn archiver(settings: &Settings) -> quorate_archiver::Config {
+pub fn archiver(settings: &Settings, keys: Keyring) -> quorate_archiver::Config {
     quorate_archiver::Config {
         interval: settings.backup_interval,
         full_interval: settings.backup_full_interval,
         retention: settings.backup_retention,
+        keys,
         request_timeout: settings.request_timeout(),
         seed: rand::random(),
     }

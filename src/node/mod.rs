@@ -4,6 +4,7 @@ mod actor_configs;
 mod bootstrap;
 mod clients;
 mod data_dir;
+mod encryption;
 mod events;
 mod jwt_keys;
 pub mod offline;
@@ -94,6 +95,7 @@ impl Node {
         let data_dir = DataDir::claim(&settings)?;
         let is_initialized = data_dir.identity.is_some();
         events::starting(&settings, is_initialized);
+        encryption::announce(&settings, &data_dir.keys);
         let bind = |urls| Listener::bind_all(urls, settings.socket_reuse_port);
         let client_listeners = bind(&settings.listen_client_urls)?;
         let http_listeners = bind(&settings.listen_client_http_urls)?;

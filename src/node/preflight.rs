@@ -35,7 +35,9 @@ pub fn check(settings: &Settings) -> Result<BTreeMap<PathBuf, i64>, Box<dyn Erro
     if let Some(path) = settings.audit_log_path.as_ref().filter(|path| path.is_dir()) {
         return Err(format!("audit-log-path: {} is a directory", path.display()).into());
     }
-    if DataDir::inspect(settings)?.identity.is_none() {
+    let data_dir = DataDir::inspect(settings)?;
+    super::encryption::announce(settings, &data_dir.keys);
+    if data_dir.identity.is_none() {
         bootstrap::check_first_start(settings)?;
     }
     settings.source_client().check_files()?;

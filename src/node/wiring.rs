@@ -55,6 +55,7 @@ pub fn start(
         identity,
         files,
         spool_dir,
+        keys,
         store: store_core,
         recovered,
         mut log,
@@ -88,6 +89,13 @@ pub fn start(
     let (raft_status, raft_status_rx) = watch::channel(raft_core.status());
     let (store_status, store_status_rx) = watch::channel(recovered.status);
     let (cluster_status, cluster_status_rx) = watch::channel(cluster.clone());
+    super::encryption::register_metrics(
+        metrics,
+        settings,
+        &keys,
+        files.clone(),
+        cluster_status_rx.clone(),
+    );
     let (log_disk, log_disk_rx) = watch::channel(DiskState::Idle);
     let (database_disk, database_disk_rx) = watch::channel(DiskState::Idle);
 
@@ -228,7 +236,7 @@ pub fn start(
             log: log_writer.inbox(),
         };
         let actor =
-            Archiver::new(actor_configs::archiver(settings), inputs, outputs, metrics, halt);
+            Archiver::new(actor_configs::archiver(settings, keys), inputs, outputs, metrics, halt);
         thread.run(mailbox(&meters, "archiver.mailbox").1, || actor);
     }
 

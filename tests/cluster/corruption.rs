@@ -10,7 +10,10 @@ const VALUE: &[u8] = b"a distinctive value";
 
 /// Changes a table's first row as a fault in the program would, so that every checksum fits.
 fn tamper(member: &Member, table: Table, change: impl FnOnce(&mut Vec<u8>)) {
-    let database = LmdbFiles::open(&member.path("data/member/snap")).unwrap().current().unwrap();
+    let database = LmdbFiles::open(&member.path("data/member/snap"), &Default::default())
+        .unwrap()
+        .current()
+        .unwrap();
     let (rows, mut layers) = (database.read().unwrap(), Vec::new());
     rows.scan(table, &[], &mut layers).unwrap();
     let mut scan = Scan::new(layers);

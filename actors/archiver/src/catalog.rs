@@ -1,9 +1,12 @@
 //! What one history's objects can restore, as far as their names tell.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use quorate_model::{LogIndex, Revision};
+use quorate_runtime::encryption::KeyId;
+
+use crate::copies::ObjectCopy;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
@@ -54,6 +57,8 @@ pub struct RestorePlan {
 pub struct Catalog {
     pub fulls: BTreeSet<FullObject>,
     pub segments: BTreeSet<SegmentObject>,
+    /// Of each of those, by its name. An interrupted rewrite leaves more than one.
+    copies: BTreeMap<String, BTreeSet<ObjectCopy>>,
 }
 
 fn numbers<const N: usize>(name: &str, folder: &str, ending: &str) -> Option<[u64; N]> {
@@ -64,17 +69,48 @@ fn numbers<const N: usize>(name: &str, folder: &str, ending: &str) -> Option<[u6
 
 impl Catalog {
     /// A name that the archiver would not have given is passed over, and so never deleted.
-    pub fn add(&mut self, name: &str) {
+    pub fn add(&mut self, stored_name: &str) {
+        let (name, copy) = ObjectCopy::parse(stored_name);
         let moment = |index, revision: u64, unix_ms| Moment {
             index: LogIndex(index),
             revision: Revision(revision as i64),
             unix_ms,
         };
         let full = numbers(name, "full/", ".db.zst").map(|[a, b, c]| FullObject(moment(a, b, c)));
-        self.fulls.extend(full.filter(|full| full.to_string() == name));
+        let full = full.filter(|full| full.to_string() == name);
         let segment = numbers(name, "log/", ".log.zst")
             .map(|[first, a, b, c]| SegmentObject { first: LogIndex(first), end: moment(a, b, c) });
-        self.segments.extend(segment.filter(|segment| segment.to_string() == name));
+        let segment = segment.filter(|segment| segment.to_string() == name);
+        self.fulls.extend(full);
+        self.segments.extend(segment);
+        if full.is_some() || segment.is_some() {
+            self.copies.entry(name.to_owned()).or_default().insert(copy);
+        }
+    }
+
+    /// The copy that counts.
+    pub fn copy_of(&self, object: &str) -> ObjectCopy {
+        self.copies.get(object).and_then(BTreeSet::last).copied().unwrap_or_default()
+    }
+
+    /// That of every copy. `None` stands for those in the clear.
+    pub fn keys(&self) -> BTreeSet<Option<KeyId>> {
+        self.copies.values().flatten().map(|copy| copy.key).collect()
+    }
+
+    /// The objects that have a copy without this key: full backups first, and then by age.
+    pub fn stale(
+        &self,
+        key: Option<KeyId>,
+    ) -> impl Iterator<Item = (&String, &BTreeSet<ObjectCopy>)> {
+        self.copies.iter().filter(move |(_, copies)| copies.iter().any(|copy| copy.key != key))
+    }
+
+    /// The object has only this copy now, unless it has expired meanwhile.
+    pub fn rewritten(&mut self, object: &str, copy: ObjectCopy) {
+        if let Some(copies) = self.copies.get_mut(object) {
+            *copies = [copy].into();
+        }
     }
 
     /// The segments that go on from a full backup without a gap, and the moment that they reach.
@@ -146,7 +182,11 @@ impl Catalog {
         let Some(base) = base else { return Vec::new() };
         let fulls = self.fulls.extract_if(..base, |_| true).map(|full| full.to_string());
         let segments = self.segments.extract_if(.., |segment| segment.end.index <= base.0.index);
-        fulls.chain(segments.map(|segment| segment.to_string())).collect()
+        let stored_names = |object: String| {
+            let copies = self.copies.remove(&object).into_iter().flatten();
+            copies.map(move |copy| copy.stored_name(&object))
+        };
+        fulls.chain(segments.map(|segment| segment.to_string())).flat_map(stored_names).collect()
     }
 }
 

@@ -3,17 +3,26 @@
 //! It begins with a listing, and lists again now and then and after any failure, since a failed write may
 //! have arrived. One job of each kind runs at a time, so segments go on while a full backup is written.
 //! A failed job is tried again at the next tick.
+//!
+//! Objects that lack the current encryption key are rewritten, a batch at a time. One that fails is left
+//! until the next listing, so that it does not hold up the rest.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use quorate_runtime::encryption::Keyring;
+
 use crate::catalog::{Catalog, FullObject, Moment, SegmentObject};
+use crate::copies::ObjectCopy;
 
 /// So a deleted object is noticed, and a new full backup makes up for it.
 const LISTING_INTERVAL_MS: u64 = 10 * 60 * 1000;
 /// So many ticks pass after a failed full backup, which has read the whole store for nothing.
 const TICKS_AFTER_A_FAILED_FULL: u32 = 6;
+/// Segments. A full backup is a batch by itself, since it takes room on the member's disk.
+const REKEY_BATCH_MAX: usize = 256;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct Config {
     pub interval: Duration,
     pub full_interval: Duration,
@@ -22,6 +31,7 @@ pub struct Config {
     pub request_timeout: Duration,
     /// For the name of a new history.
     pub seed: u64,
+    pub keys: Keyring,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +41,8 @@ pub enum ArchiveJob {
     /// All that has been applied after this moment.
     SaveSegments(Moment),
     Delete(Vec<String>),
+    /// Leaves each of these objects one copy, with the current key.
+    Rekey(Vec<(String, BTreeSet<ObjectCopy>)>),
 }
 
 pub enum Input {
@@ -40,6 +52,8 @@ pub enum Input {
     FullSaved(Result<FullObject, ()>),
     SegmentsSaved(Vec<SegmentObject>, SegmentsEnd),
     Deleted,
+    /// The objects that were tried, each with its new copy.
+    Rekeyed(Vec<(String, Result<ObjectCopy, ()>)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,6 +79,7 @@ struct RunningJobs {
     full: bool,
     segments: bool,
     delete: bool,
+    rekey: bool,
 }
 
 pub struct Core {
@@ -79,6 +94,7 @@ pub struct Core {
     running: RunningJobs,
     saved_while_listing: Option<FullObject>,
     ticks_until_full: u32,
+    failed_to_rekey: BTreeSet<String>,
 }
 
 impl Core {
@@ -94,7 +110,18 @@ impl Core {
             running,
             saved_while_listing: None,
             ticks_until_full,
+            failed_to_rekey: BTreeSet::new(),
         }
+    }
+
+    /// How many objects lack the current key, if that is known.
+    pub fn stale_objects(&self) -> Option<usize> {
+        self.listed_ms.map(|_| self.catalog.stale(self.config.keys.current_id()).count())
+    }
+
+    fn add_saved(&mut self, object: impl ToString) {
+        let copy = ObjectCopy::first(self.config.keys.current_id());
+        self.catalog.add(&copy.stored_name(&object.to_string()));
     }
 
     pub fn handle(&mut self, input: Input, unix_ms: u64) -> Effects {
@@ -113,7 +140,7 @@ impl Core {
             }
             Input::FullSaved(Ok(full)) => {
                 self.running.full = false;
-                self.catalog.fulls.insert(full);
+                self.add_saved(full);
                 self.saved_while_listing = self.running.list.then_some(full);
                 if self.cursor.is_none() {
                     (self.cursor, effects.saved) = (Some(full.0), Some(full.0));
@@ -127,14 +154,16 @@ impl Core {
                 self.segments_saved(segments, end, unix_ms, &mut effects)
             }
             Input::Deleted => self.running.delete = false,
+            Input::Rekeyed(outcomes) => self.rekeyed(outcomes, &mut effects),
         }
         effects
     }
 
-    fn listed(&mut self, mut catalog: Catalog, unix_ms: u64, effects: &mut Effects) {
-        catalog.fulls.extend(self.saved_while_listing.take());
+    fn listed(&mut self, catalog: Catalog, unix_ms: u64, effects: &mut Effects) {
         let had_chain = self.cursor.is_some();
         (self.catalog, self.listed_ms) = (catalog, Some(unix_ms));
+        self.saved_while_listing.take().into_iter().for_each(|full| self.add_saved(full));
+        self.failed_to_rekey.clear();
         let cause = match self.catalog.gap() {
             Some((first, last)) => {
                 Some(format!("the store lacks the segments for entries {first} to {last}"))
@@ -167,7 +196,7 @@ impl Core {
         self.running.segments = false;
         effects.saved = saved.last().map(|last| last.end);
         self.cursor = effects.saved.or(self.cursor);
-        self.catalog.segments.extend(saved);
+        saved.into_iter().for_each(|segment| self.add_saved(segment));
         match end {
             SegmentsEnd::UpToDate => {}
             SegmentsEnd::Failed => self.listed_ms = None,
@@ -178,6 +207,35 @@ impl Core {
                 self.start_jobs(unix_ms, effects);
             }
         }
+    }
+
+    fn rekeyed(&mut self, outcomes: Vec<(String, Result<ObjectCopy, ()>)>, effects: &mut Effects) {
+        self.running.rekey = false;
+        let has_failed = outcomes.iter().any(|(_, outcome)| outcome.is_err());
+        for (object, outcome) in outcomes {
+            match outcome {
+                Ok(copy) => self.catalog.rewritten(&object, copy),
+                Err(()) => drop(self.failed_to_rekey.insert(object)),
+            }
+        }
+        if !has_failed && self.listed_ms.is_some() {
+            effects.jobs.extend(self.start_rekey());
+        }
+    }
+
+    fn start_rekey(&mut self) -> Option<ArchiveJob> {
+        if self.running.rekey {
+            return None;
+        }
+        let keys = &self.config.keys;
+        let stale = self.catalog.stale(keys.current_id()).filter(|(object, _)| {
+            keys.find(self.catalog.copy_of(object).key).is_ok()
+                && !self.failed_to_rekey.contains(*object)
+        });
+        let mut stale = stale.map(|(object, copies)| (object.clone(), copies.clone())).peekable();
+        let count = if stale.peek()?.0.starts_with("full/") { 1 } else { REKEY_BATCH_MAX };
+        self.running.rekey = true;
+        Some(ArchiveJob::Rekey(stale.take(count).collect()))
     }
 
     fn start_jobs(&mut self, unix_ms: u64, Effects { jobs, .. }: &mut Effects) {
@@ -208,12 +266,14 @@ impl Core {
             self.running.delete = !expired.is_empty();
             jobs.extend(self.running.delete.then_some(ArchiveJob::Delete(expired)));
         }
+        jobs.extend(self.start_rekey());
     }
 }
 
 #[cfg(test)]
 mod tests {
     use quorate_model::LogIndex;
+    use quorate_runtime::encryption::{EncryptionKey, KeyId, Plaintext};
 
     use super::*;
     use crate::catalog::tests::{at, catalog};
@@ -221,6 +281,14 @@ mod tests {
     const NOW_MS: u64 = 100_000;
 
     fn after_listing(catalog: Catalog, full_interval_s: u64) -> (Core, Effects) {
+        after_listing_with(Keyring::default(), catalog, full_interval_s)
+    }
+
+    fn after_listing_with(
+        keys: Keyring,
+        catalog: Catalog,
+        full_interval_s: u64,
+    ) -> (Core, Effects) {
         let [interval, full_interval, retention] =
             [10, full_interval_s, 1000].map(Duration::from_secs);
         let mut core = Core::new(Config {
@@ -229,6 +297,7 @@ mod tests {
             retention,
             request_timeout: interval,
             seed: 0,
+            keys,
         });
         assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [ArchiveJob::List]);
         let effects = core.handle(Input::Listed(Ok(catalog)), NOW_MS);
@@ -275,6 +344,32 @@ mod tests {
         let (_, effects) = after_listing(catalog(&[10], &[(11, 20), (31, 50)]), 1000);
         assert_eq!(effects.jobs, [ArchiveJob::SaveFull]);
         assert!(effects.broken.unwrap().contains("21 to 30"));
+    }
+
+    #[test]
+    fn objects_get_the_current_key_and_none_that_cannot_holds_up_the_rest() {
+        let keys = Keyring::new(vec![EncryptionKey::random()], Plaintext::Read);
+        let (rewritten, mut stored) =
+            (ObjectCopy::default().next(keys.current_id()), catalog(&[10], &[(11, 20), (21, 30)]));
+        let foreign = SegmentObject { first: LogIndex(31), end: at(40) }.to_string();
+        stored.add(&ObjectCopy::first(Some(KeyId(1))).stored_name(&foreign));
+        let batch = |effects: Effects| match effects.jobs.last() {
+            Some(ArchiveJob::Rekey(batch)) => {
+                Vec::from_iter(batch.iter().map(|(name, _)| name.clone()))
+            }
+            _ => Vec::new(),
+        };
+
+        let (mut core, effects) = after_listing_with(keys, stored, 1000);
+        let full = FullObject(at(10)).to_string();
+        assert_eq!((batch(effects), core.stale_objects()), (vec![full.clone()], Some(4)));
+        assert_eq!(core.handle(Input::Rekeyed(vec![(full, Err(()))]), NOW_MS).jobs, []);
+        let segments = batch(core.handle(Input::Tick, NOW_MS));
+        assert_eq!(segments.len(), 2);
+        let outcomes = segments.into_iter().map(|name| (name, Ok(rewritten))).collect();
+        assert_eq!(core.handle(Input::Rekeyed(outcomes), NOW_MS).jobs, []);
+        core.handle(saved(41, 50, SegmentsEnd::UpToDate), NOW_MS);
+        assert_eq!(core.stale_objects(), Some(2));
     }
 
     #[test]

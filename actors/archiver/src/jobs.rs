@@ -1,8 +1,9 @@
-//! Writes full backups and segments.
+//! Writes full backups and segments, and rewrites them with another key.
 //!
 //! No view of the store is held while the object store is waited for, or the database would grow. So a full
 //! backup goes to a local file first.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,11 +13,13 @@ use quorate_messages::Reply;
 use quorate_messages::archive::ArchiveRequest;
 use quorate_model::{LogIndex, Revision};
 use quorate_proto::quorate::{ArchivedSegment, FullBackupHeader, LogEntry, SegmentCheck};
+use quorate_runtime::encryption::{Keyring, ScratchWriter};
 use quorate_runtime::{Clock, Fault, Inbox};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Catalog, FullObject, Moment, SegmentObject};
+use crate::copies::{ObjectCopy, write_copy};
 use crate::core::SegmentsEnd;
 use crate::location::Archive;
 use crate::objects::{encode_segment, write_full};
@@ -55,6 +58,7 @@ pub struct HistoryWriter {
     pub state: Arc<dyn ArchivedState>,
     pub log: Inbox<ArchiveRequest>,
     pub spool_dir: PathBuf,
+    pub keys: Keyring,
 }
 
 pub fn unix_ms() -> u64 {
@@ -78,6 +82,53 @@ impl HistoryWriter {
         blocking(move || archive.prepare(&history)).await
     }
 
+    fn first_name(&self, object: impl ToString) -> String {
+        ObjectCopy::first(self.keys.current_id()).stored_name(&object.to_string())
+    }
+
+    fn write_copy(
+        &self,
+        object: &str,
+        out: &mut dyn Write,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> io::Result<()> {
+        write_copy(self.keys.current(), (&self.history, object), out, write)
+    }
+
+    /// Returns the one copy that is left.
+    pub async fn rekey(
+        &self,
+        object: &str,
+        mut copies: BTreeSet<ObjectCopy>,
+    ) -> Result<ObjectCopy, String> {
+        let mut kept = copies.pop_last().unwrap_or_default();
+        if kept.key != self.keys.current_id() {
+            copies.insert(kept);
+            kept = self.rewrite(object, kept).await?;
+        }
+        let lesser = Vec::from_iter(copies.iter().map(|copy| copy.stored_name(object)));
+        self.archive.delete(&self.history, &lesser).await.map(|()| kept)
+    }
+
+    async fn rewrite(&self, object: &str, old: ObjectCopy) -> Result<ObjectCopy, String> {
+        let mut stored = ScratchWriter::create(&self.spool_dir)
+            .map_err(|error| format!("{}: {error}", self.spool_dir.display()))?;
+        let old_name = old.stored_name(object);
+        self.archive.download((&self.history, &old_name), &mut stored, |_, _| {}).await?;
+        let (this, name) = (self.clone(), object.to_owned());
+        let transcribe = move || {
+            let (stored, file) = (stored.finish()?, tempfile::tempfile_in(&this.spool_dir)?);
+            let mut opened = old.open(&this.keys, (&this.history, &name), stored.reader()?)?;
+            this.write_copy(&name, &mut BufWriter::new(&file), |out| {
+                io::copy(&mut opened, out).map(drop)
+            })?;
+            io::Result::Ok(file)
+        };
+        let file = blocking(|| transcribe().map_err(|error| error.to_string())).await?;
+        let new = old.next(self.keys.current_id());
+        self.archive.upload(&self.history, &new.stored_name(object), file).await.map(|()| new)
+    }
+
     pub async fn list(&self) -> Result<Catalog, String> {
         self.prepare().await?;
         Ok(self
@@ -98,9 +149,9 @@ impl HistoryWriter {
             let go_on =
                 || if wanted.is_cancelled() { Err(io::Error::other("cancelled")) } else { Ok(()) };
             let written = tempfile::tempfile_in(&this.spool_dir).and_then(|file| {
-                let header = FullBackupHeader { history: this.history, ..header };
-                write_full(header, &mut BufWriter::new(&file), |out| {
-                    view.write_snapshot(out, &go_on)
+                let header = FullBackupHeader { history: this.history.clone(), ..header };
+                this.write_copy(&full.to_string(), &mut BufWriter::new(&file), |out| {
+                    write_full(header, out, |out| view.write_snapshot(out, &go_on))
                 })?;
                 Ok((full, file))
             });
@@ -110,7 +161,7 @@ impl HistoryWriter {
         })
         .await?;
         self.prepare().await?;
-        self.archive.upload(&self.history, &full.to_string(), file).await?;
+        self.archive.upload(&self.history, &self.first_name(full), file).await?;
         tracing::info!(object = %full, revision = full.0.revision.0, "saved a full backup");
         Ok(full)
     }
@@ -143,9 +194,13 @@ impl HistoryWriter {
             let object = SegmentObject { first: after.index.next(), end };
             let segment =
                 ArchivedSegment { history: self.history.clone(), entries, check, format: 0 };
-            let bytes = encode_segment(segment).map_err(|error| error.to_string())?;
+            let mut bytes = Vec::new();
+            self.write_copy(&object.to_string(), &mut bytes, |out| {
+                out.write_all(&encode_segment(segment)?)
+            })
+            .map_err(|error| error.to_string())?;
             self.prepare().await?;
-            self.archive.put(&self.history, &object.to_string(), bytes).await?;
+            self.archive.put(&self.history, &self.first_name(object), bytes).await?;
             saved.push(object);
             after = end;
         }

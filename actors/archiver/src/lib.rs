@@ -14,9 +14,10 @@
 //! A *history* is one cluster's line of entries. Its name is random, and no restore carries it over.
 //!
 //! `catalog` reads the objects' names, `core` decides what is due, `jobs` does it, and `objects` has the
-//! formats.
+//! formats. With encryption a name has a suffix, which `copies` explains.
 
 mod catalog;
+mod copies;
 mod core;
 mod jobs;
 mod location;
@@ -25,6 +26,7 @@ mod shell;
 
 pub use crate::core::Config;
 pub use catalog::{Catalog, FullObject, Goal, Moment, RestorePlan, SegmentObject};
+pub use copies::ObjectCopy;
 pub use jobs::{ArchivedState, StateView};
 pub use location::{Archive, ArchiveUrl};
 pub use objects::{decode_segment, read_full};

@@ -18,8 +18,10 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, RetryConfig};
+use quorate_runtime::encryption::Keyring;
 
 use crate::catalog::Catalog;
+use crate::copies::ObjectCopy;
 
 /// A large object goes in parts, so that each request's time limit is for so many bytes.
 const PART_BYTES: u64 = 8 << 20;
@@ -112,9 +114,22 @@ impl Archive {
         &self,
         history: Option<&str>,
     ) -> Result<BTreeMap<String, Catalog>, String> {
-        let under = self.path(history.unwrap_or_default(), "");
-        let (mut objects, mut catalogs) =
-            (self.store.list(Some(&under)), BTreeMap::<_, Catalog>::new());
+        let mut catalogs = BTreeMap::new();
+        self.list_into(&mut catalogs, history).await?;
+        // A listing may miss both copies of an object that is being rewritten. The next one has the new.
+        if catalogs.values().any(|catalog| catalog.keys().len() > 1) {
+            self.list_into(&mut catalogs, history).await?;
+        }
+        catalogs.retain(|_, catalog| catalog.last_saved().is_some());
+        Ok(catalogs)
+    }
+
+    async fn list_into(
+        &self,
+        catalogs: &mut BTreeMap<String, Catalog>,
+        history: Option<&str>,
+    ) -> Result<(), String> {
+        let mut objects = self.store.list(Some(&self.path(history.unwrap_or_default(), "")));
         while let Some(object) = objects.try_next().await.map_err(text)? {
             let within: Path =
                 object.location.prefix_match(&self.prefix).into_iter().flatten().collect();
@@ -122,8 +137,30 @@ impl Archive {
                 catalogs.entry(history.to_owned()).or_default().add(name);
             }
         }
-        catalogs.retain(|_, catalog| catalog.last_saved().is_some());
-        Ok(catalogs)
+        Ok(())
+    }
+
+    /// Runs `read` on the listed copy's name, or on that of the copy which has replaced it since.
+    pub async fn with_copy<T>(
+        &self,
+        (history, object): (&str, &str),
+        listed: ObjectCopy,
+        keys: &Keyring,
+        read: impl AsyncFn(&str) -> Result<T, String>,
+    ) -> Result<(ObjectCopy, T), String> {
+        let error = match read(&listed.stored_name(object)).await {
+            Ok(found) => return Ok((listed, found)),
+            Err(error) => error,
+        };
+        for copy in keys.ids().map(Some).chain([None]).map(|key| listed.next(key)) {
+            let name = copy.stored_name(object);
+            match self.store.head(&self.path(history, &name)).await {
+                Ok(_) => return Ok((copy, read(&name).await?)),
+                Err(object_store::Error::NotFound { .. }) => {}
+                Err(_) => break,
+            }
+        }
+        Err(error)
     }
 
     /// Backups hold every secret, so a history's directory is for its owner alone. The URL's own is never

@@ -4,7 +4,7 @@
 //! that header's CRC-32C, and then a frame with etcd's snapshot file. So `zstd -d` makes a file of it
 //! that etcdutl restores.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 
 use prost::Message;
 use quorate_proto::quorate::{ArchivedSegment, FullBackupHeader};
@@ -40,12 +40,12 @@ pub fn encode_segment(segment: ArchivedSegment) -> io::Result<Vec<u8>> {
 
 /// Fails unless it is whole, and holds what its name says.
 pub fn decode_segment(
-    bytes: &[u8],
+    object: impl BufRead,
     history: &str,
     name: SegmentObject,
 ) -> io::Result<ArchivedSegment> {
     let mut encoded = Vec::new();
-    zstd::Decoder::new(bytes)?.take(SEGMENT_BYTES_MAX).read_to_end(&mut encoded)?;
+    zstd::Decoder::with_buffer(object)?.take(SEGMENT_BYTES_MAX).read_to_end(&mut encoded)?;
     let segment = ArchivedSegment::decode(bytes::Bytes::from(encoded))?;
     if !segment.entries.iter().map(|entry| entry.index).eq(name.first.0..=name.end.index.0)
         || segment.check.is_some_and(|check| check.revision != name.end.revision.0)
@@ -113,13 +113,13 @@ mod tests {
         };
         let (object, name) =
             (encode_segment(segment).unwrap(), SegmentObject { first: LogIndex(4), end: at(5) });
-        let read = decode_segment(&object, "h", name).unwrap();
+        let read = decode_segment(&object[..], "h", name).unwrap();
         assert_eq!(read.entries, [entry(4), entry(5)]);
         for damaged in damages(&object) {
-            assert!(decode_segment(&damaged, "h", name).ok().is_none_or(|found| found == read));
+            assert!(decode_segment(&damaged[..], "h", name).ok().is_none_or(|found| found == read));
         }
-        assert!(decode_segment(&object, "other", name).is_err());
-        assert!(decode_segment(&object, "h", SegmentObject { end: at(6), ..name }).is_err());
+        assert!(decode_segment(&object[..], "other", name).is_err());
+        assert!(decode_segment(&object[..], "h", SegmentObject { end: at(6), ..name }).is_err());
     }
 
     #[test]

@@ -1,10 +1,12 @@
 //! Runs the [`Core`] as an actor while this member leads. On every member it tells the log how much to
 //! keep, and publishes the backup's age.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use actix::prelude::*;
+use futures_util::{StreamExt, stream};
 use prometheus::{IntCounter, IntGauge};
 use quorate_messages::Reply;
 use quorate_messages::archive::ArchiveRequest;
@@ -20,6 +22,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::core::{ArchiveJob, Config, Core, Effects, Input, SegmentsEnd};
 use crate::jobs::{ArchivedState, HistoryWriter, unix_ms};
 use crate::location::Archive;
+
+/// Small objects take a few round trips each, so several are rewritten at once.
+const REKEYS_IN_FLIGHT: usize = 8;
 
 pub struct Inputs {
     pub id: MemberId,
@@ -140,9 +145,10 @@ impl Archiver {
             state: self.inputs.state.clone(),
             log: self.outputs.log.clone(),
             spool_dir: self.inputs.spool_dir.clone(),
+            keys: self.config.keys.clone(),
         };
         tracing::info!(history = writer.history, "this member now writes the continuous backup");
-        let (core, jobs) = (Core::new(self.config), CancellationToken::new().drop_guard());
+        let (core, jobs) = (Core::new(self.config.clone()), CancellationToken::new().drop_guard());
         self.leading = Some(ArchivingTerm { term, core, writer, state, jobs });
         self.step(Input::Tick, ctx);
     }
@@ -173,6 +179,10 @@ impl Archiver {
             (leading.state.saved_index, leading.state.saved_unix_ms) =
                 (saved.index.0, saved.unix_ms);
         }
+        if let Some(stale) = leading.core.stale_objects() {
+            leading.state.key_id = self.config.keys.current_id().map_or(0, |key| key.0);
+            leading.state.stale_objects = stale as u64;
+        }
         if let Some(cause) = broken {
             tracing::error!(
                 cause,
@@ -197,6 +207,7 @@ impl Archiver {
 
 async fn run(writer: HistoryWriter, job: ArchiveJob, failures: IntCounter) -> Input {
     let failed = |doing: &'static str| {
+        let failures = &failures;
         move |cause: String| {
             failures.inc();
             tracing::warn!(cause, "the continuous backup cannot {doing}; trying again");
@@ -223,6 +234,21 @@ async fn run(writer: HistoryWriter, job: ArchiveJob, failures: IntCounter) -> In
                 .await
                 .map_err(failed("delete expired objects"));
             Input::Deleted
+        }
+        ArchiveJob::Rekey(objects) => {
+            // After a failure no more are begun, since the store may be down.
+            let has_failed = Cell::new(false);
+            let rekey = async |(object, copies): (String, _)| {
+                let outcome = writer.rekey(&object, copies).await;
+                has_failed.set(has_failed.get() || outcome.is_err());
+                let outcome = outcome.map_err(|cause| format!("{object}: {cause}"));
+                (
+                    object,
+                    outcome.map_err(failed("rewrite an object for its new encryption setting")),
+                )
+            };
+            let wanted = stream::iter(objects.into_iter().take_while(|_| !has_failed.get()));
+            Input::Rekeyed(wanted.map(&rekey).buffer_unordered(REKEYS_IN_FLIGHT).collect().await)
         }
     }
 }

@@ -13,6 +13,8 @@
 //! So the new file always equals the old one up to the cursor, nothing is held in memory meanwhile, and
 //! no write waits. When the cursor reaches the end, a rename makes the new file the database. A crash
 //! before that costs only the copy.
+//!
+//! The new file gets the current encryption key, so this is also how a database changes its key.
 
 use std::sync::Arc;
 
@@ -29,6 +31,8 @@ use crate::overlay::{Overlay, PackedRows};
 
 /// Small, because the log's syncs queue behind this one.
 const STEP_BYTES: usize = 4 << 20;
+/// A copy that nobody has asked for leaves this much of the disk to the log and the database.
+const RESERVE_BYTES: u64 = 128 << 20;
 
 /// A defragmentation between two of its steps.
 pub struct Rewrite {
@@ -133,6 +137,29 @@ pub(crate) struct Defragmentations {
 impl Defragmentations {
     pub fn add(&mut self, Defragment { envelope, reply }: Defragment, compacted: Revision) {
         self.waiting.push((compacted, reply, envelope.trace.span("store.defragment")));
+    }
+
+    /// Starts one of the member's own accord, unless one is under way or it would fill the disk.
+    pub fn rekey(&mut self, files: &dyn DatabaseFiles, used_bytes: u64) {
+        if self.is_running() || !self.waiting.is_empty() {
+            return;
+        }
+        let (needed_bytes, free_bytes) = (used_bytes + RESERVE_BYTES, files.free_bytes());
+        if free_bytes < needed_bytes {
+            return tracing::warn!(
+                needed_bytes,
+                free_bytes,
+                "the disk has no room to rewrite the database for its new encryption setting; trying again"
+            );
+        }
+        tracing::info!(used_bytes, "rewriting the database for its new encryption setting");
+        let report = Reply::callback(|result| match result {
+            Ok(()) => tracing::info!("the database has its new encryption setting"),
+            Err(error) => {
+                tracing::warn!(%error, "the database keeps its old encryption setting for now")
+            }
+        });
+        self.waiting.push((Revision(-1), report, Span::default()));
     }
 
     pub fn is_running(&self) -> bool {

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! under 32 MiB                    to memory, two chunks at most, so the reader sets the pace
-//! from 32 MiB, with disk space    to an unlinked file, as fast as the disk takes it
+//! from 32 MiB, with disk space    to an unlinked, encrypted file, as fast as the disk takes it
 //! from 128 MiB, without           nowhere: the copy fails
 //! ```
 //!
@@ -21,6 +21,7 @@ use std::sync::mpsc::{self as blocking, RecvTimeoutError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use quorate_runtime::encryption::EncryptionKey;
 use tokio::sync::mpsc;
 
 use crate::ReadView;
@@ -129,17 +130,16 @@ impl SpoolWriter {
     fn spill(&mut self, bytes: &[u8]) -> io::Result<ChunkLocation> {
         let file = match &self.file {
             Some(file) => file,
-            None => self.file.insert(Arc::new(SpoolFile(Some(tempfile::tempfile_in(&self.dir)?)))),
+            None => self.file.insert(Arc::new(SpoolFile {
+                file: Some(tempfile::tempfile_in(&self.dir)?),
+                key: EncryptionKey::random(),
+            })),
         };
         let (file, offset) = (file.clone(), self.file_bytes);
-        file.open().write_all_at(bytes, offset)?;
-        self.file_bytes += bytes.len() as u64;
-        Ok(ChunkLocation::Disk {
-            file,
-            offset,
-            length: bytes.len(),
-            checksum: crc32c::crc32c(bytes),
-        })
+        let record = file.key.sealer().record_of(&offset.to_be_bytes(), bytes);
+        file.open().write_all_at(&record, offset)?;
+        self.file_bytes += record.len() as u64;
+        Ok(ChunkLocation::Disk { file, offset, length: record.len() })
     }
 }
 
@@ -147,7 +147,7 @@ pub struct SpoolChunk(ChunkLocation);
 
 enum ChunkLocation {
     Memory(Bytes, blocking::Sender<()>),
-    Disk { file: Arc<SpoolFile>, offset: u64, length: usize, checksum: u32 },
+    Disk { file: Arc<SpoolFile>, offset: u64, length: usize },
 }
 
 impl SpoolChunk {
@@ -159,30 +159,32 @@ impl SpoolChunk {
                 let _ = release.send(());
                 Ok(bytes)
             }
-            ChunkLocation::Disk { file, offset, length, checksum } => {
-                let mut bytes = vec![0; length];
-                file.open().read_exact_at(&mut bytes, offset)?;
-                if crc32c::crc32c(&bytes) != checksum {
-                    return Err(io::Error::other("what was read back fails its checksum").into());
-                }
-                Ok(bytes.into())
+            ChunkLocation::Disk { file, offset, length } => {
+                let mut record = vec![0; length];
+                file.open().read_exact_at(&mut record, offset)?;
+                let held = file.key.open(&offset.to_be_bytes(), &mut record);
+                Ok(Bytes::from(record).slice(held.map_err(io::Error::other)?))
             }
         }
     }
 }
 
-struct SpoolFile(Option<File>);
+struct SpoolFile {
+    file: Option<File>,
+    /// Only this process ever has it.
+    key: EncryptionKey,
+}
 
 impl SpoolFile {
     fn open(&self) -> &File {
-        self.0.as_ref().expect("only `drop` takes it")
+        self.file.as_ref().expect("only `drop` takes it")
     }
 }
 
 /// Freeing a large file takes long, and the last chunk may be dropped on a thread that must not wait.
 impl Drop for SpoolFile {
     fn drop(&mut self) {
-        let file = self.0.take();
+        let file = self.file.take();
         // Without a thread it is closed here.
         let _ = std::thread::Builder::new().name("release".into()).spawn(move || drop(file));
     }

@@ -43,7 +43,7 @@ mod metrics;
 mod shell;
 
 pub use crate::core::{Config, Core, Effect, Input, Timer};
-pub use log::{DiskFiles, Log, LogError, LogFiles, LogWriter, RecoveredLog};
+pub use log::{DiskFiles, Log, LogError, LogFiles, LogKeys, LogWriter, RecoveredLog};
 pub use shell::{Outputs, RaftNode};
 
 /// No real term or index comes near this, and no sum of two below it overflows.

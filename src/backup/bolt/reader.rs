@@ -6,14 +6,14 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 
 use bytes::Buf;
 use quorate_runtime::Fault;
 
 use super::*;
+use crate::backup::read_at::ReadAt;
 use crate::backup::{BackupError, Buckets, Visit, damaged};
 
 const PAGE_BYTES_MIN: u64 = 512;
@@ -25,7 +25,7 @@ const NODE_BYTES_MAX: u64 = 1 << 30;
 type BoltNode = (Vec<u8>, u16, Vec<Element>);
 
 pub struct BoltFile {
-    file: File,
+    file: Arc<dyn ReadAt>,
     page_bytes: u64,
     pages: u64,
     /// Each bucket's record, by name.
@@ -49,19 +49,19 @@ struct Element {
 type RowVisitor<'a> = &'a mut dyn FnMut(u64, &[u8], &[u8]) -> Result<(), BackupError>;
 
 impl BoltFile {
-    pub fn has_a_meta_page(file: &File) -> bool {
+    pub fn has_a_meta_page(file: &dyn ReadAt) -> bool {
         MetaPage::newest(file).is_some()
     }
 
-    pub fn open(file: File) -> Result<Self, BackupError> {
-        let length = file.metadata()?.len();
+    pub fn open(file: Arc<dyn ReadAt>) -> Result<Self, BackupError> {
+        let length = file.length()?;
         let truncated = |needed: u64| {
             Fault::new(format_args!("the snapshot is truncated: it has {length} of {needed} bytes"))
         };
         if length < 2 * PAGE_BYTES_MIN {
             return Err(truncated(2 * PAGE_BYTES_MIN).into());
         }
-        let newest = MetaPage::newest(&file);
+        let newest = MetaPage::newest(&*file);
         let MetaPage { page_bytes, root, pages, .. } =
             newest.ok_or_else(|| damaged("neither of its meta pages passes its checksum"))?;
         if pages.saturating_mul(page_bytes) > length {
@@ -192,7 +192,7 @@ fn elements(page: &[u8]) -> Option<(u16, Vec<Element>)> {
 
 impl MetaPage {
     /// As in bbolt, either of the two will do. Without the first, the second has to be looked for.
-    fn newest(file: &File) -> Option<Self> {
+    fn newest(file: &dyn ReadAt) -> Option<Self> {
         let read = |offset: u64| {
             let mut bytes = [0; META_BYTES + 8];
             file.read_exact_at(&mut bytes, offset + HEADER_BYTES as u64).ok()?;

@@ -1,5 +1,6 @@
 //! `quorate backup list`.
 
+use quorate_runtime::encryption::KeyId;
 use serde::Serialize;
 
 use super::{ArchiveSource, show_time};
@@ -17,17 +18,27 @@ struct ShownSpan {
     from_revision: i64,
     to_revision: i64,
     full_backups: usize,
+    /// The ids of those that its history's objects have, and `none` if some are in the clear.
+    encryption_keys: Vec<String>,
 }
 
 impl TableRow for ShownSpan {
-    const HEADINGS: &[&str] =
-        &["HISTORY", "FROM", "TO", "FROM REVISION", "TO REVISION", "FULL BACKUPS"];
+    const HEADINGS: &[&str] = &[
+        "HISTORY",
+        "FROM",
+        "TO",
+        "FROM REVISION",
+        "TO REVISION",
+        "FULL BACKUPS",
+        "ENCRYPTION KEYS",
+    ];
 
     fn cells(&self) -> Vec<String> {
         let texts =
             [&self.history, &self.from_time, &self.to_time].map(|text| crate::printable(text));
         let numbers = [self.from_revision, self.to_revision, self.full_backups as i64];
-        texts.into_iter().chain(numbers.map(|number| number.to_string())).collect()
+        let numbers = numbers.map(|number| number.to_string());
+        texts.into_iter().chain(numbers).chain([self.encryption_keys.join(" ")]).collect()
     }
 }
 
@@ -42,6 +53,8 @@ pub fn run(url: &str, format: Format) -> CommandResult {
         } else if catalog.fulls.is_empty() {
             eprintln!("Warning: {shown} has no full backup, so nothing of it can be restored");
         }
+        let key_name = |key: Option<KeyId>| key.map_or("none".into(), |key| key.to_string());
+        let encryption_keys = Vec::from_iter(catalog.keys().into_iter().map(key_name));
         rows.extend(catalog.spans().into_iter().map(|(from, to)| {
             ShownSpan {
                 history: history.clone(),
@@ -54,6 +67,7 @@ pub fn run(url: &str, format: Format) -> CommandResult {
                     .iter()
                     .filter(|full| (from.index..=to.index).contains(&full.0.index))
                     .count(),
+                encryption_keys: encryption_keys.clone(),
             }
         }));
     }

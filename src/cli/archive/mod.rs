@@ -6,8 +6,8 @@ mod rebuild;
 mod source;
 mod verify;
 
-use super::CommandResult;
 use super::output::Format;
+use super::{CommandResult, KeyFlag};
 
 pub use goal::{GoalFlags, show_time};
 pub use rebuild::{Rebuilt, rebuild};
@@ -27,6 +27,8 @@ pub enum BackupCommand {
         /// Which history, if the URL has several
         #[arg(long)]
         history: Option<String>,
+        #[command(flatten)]
+        keys: KeyFlag,
     },
 }
 
@@ -34,7 +36,9 @@ impl BackupCommand {
     pub fn run(self, format: Format) -> CommandResult {
         match self {
             Self::List { url } => list::run(&url, format),
-            Self::Verify { url, history } => verify::run(&url, history.as_deref(), format),
+            Self::Verify { url, history, keys } => {
+                verify::run(&url, &keys.read()?, history.as_deref(), format)
+            }
         }
     }
 }

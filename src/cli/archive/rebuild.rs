@@ -3,19 +3,21 @@
 //! The full backup is checked against the hashes that the cluster took of it, and the result of each
 //! segment against the hash of the versions that its entries made there.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Seek, Write};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use quorate_archiver::{
-    Catalog, FullObject, Goal, Moment, RestorePlan, SegmentObject, decode_segment, read_full,
+    Catalog, FullObject, Goal, Moment, ObjectCopy, RestorePlan, SegmentObject, decode_segment,
+    read_full,
 };
 use quorate_model::Revision;
 use quorate_mvcc_store::{LmdbFiles, ReadView};
 use quorate_proto::quorate::SegmentCheck;
 use quorate_proto::quoratepb::StandbyPhase;
+use quorate_runtime::encryption::{Keyring, ScratchWriter};
 use tempfile::TempDir;
 
 use super::goal::{show_moment, show_time};
@@ -46,12 +48,17 @@ impl Rebuilt {
 
 pub fn rebuild(
     source: &ArchiveSource<'_>,
+    keys: &Keyring,
     history: Option<&str>,
     goal: Goal,
 ) -> Result<Rebuilt, String> {
     let (history, catalog) = source.history(history)?;
-    let (rebuilder, mut passed_over) = (Rebuilder { source, history: &history }, Vec::new());
+    let (in_the_clear, mut passed_over) = (Cell::new(0), Vec::new());
+    let rebuilder = Rebuilder { source, history: &history, catalog: &catalog, keys, in_the_clear };
     for RestorePlan { full, segments } in catalog.plans(goal) {
+        // That is no damage, and an earlier full backup is no remedy.
+        keys.find(catalog.copy_of(&full.to_string()).key)
+            .map_err(|cause| format!("cannot use {}: {cause}", rebuilder.name_of(full)))?;
         let scratch = tempfile::tempdir()
             .map_err(|error| format!("no temporary directory: {error}; set TMPDIR"))?;
         let mut replay = match rebuilder.load(full, &scratch) {
@@ -69,6 +76,11 @@ pub fn rebuild(
             return Err(
                 "at that moment the cluster was a standby that was being seeded, and lacked data"
                     .into(),
+            );
+        }
+        if let (Some(_), count @ 1..) = (keys.current(), rebuilder.in_the_clear.get()) {
+            eprintln!(
+                "Warning: {count} of the objects were not encrypted, so no key vouches for them"
             );
         }
         return Ok(Rebuilt { store, unix_ms, passed_over, scratch });
@@ -102,40 +114,55 @@ fn not_covered(mut catalog: Catalog, damaged: &[FullObject], goal: Goal) -> Stri
 struct Rebuilder<'a> {
     source: &'a ArchiveSource<'a>,
     history: &'a str,
+    catalog: &'a Catalog,
+    keys: &'a Keyring,
+    /// How many such objects have been read.
+    in_the_clear: Cell<usize>,
 }
 
 impl Rebuilder<'_> {
-    fn name_of(&self, object: impl std::fmt::Display) -> String {
-        crate::printable(&format!(
-            "{}/{}/{object}",
-            self.source.url.to_string().trim_end_matches('/'),
-            self.history
-        ))
+    fn name_of(&self, object: impl ToString) -> String {
+        let (url, object) = (self.source.url.to_string(), object.to_string());
+        let stored = self.catalog.copy_of(&object).stored_name(&object);
+        crate::printable(&format!("{}/{}/{stored}", url.trim_end_matches('/'), self.history))
+    }
+
+    /// `read` is given the name under which the object is stored.
+    async fn fetch<T>(
+        &self,
+        object: &str,
+        read: impl AsyncFn(&str) -> Result<T, String>,
+    ) -> Result<(ObjectCopy, T), String> {
+        let (archive, listed) = (&self.source.archive, self.catalog.copy_of(object));
+        let (copy, found) =
+            archive.with_copy((self.history, object), listed, self.keys, read).await?;
+        self.in_the_clear.update(|count| count + usize::from(copy.key.is_none()));
+        Ok((copy, found))
     }
 
     fn load(&self, full: FullObject, scratch: &TempDir) -> Result<LogReplay, Box<dyn Error>> {
         let (source, interruption) = (self.source, self.source.interruption);
-        let (mut object, bar) = (tempfile::tempfile_in(scratch)?, progress::bar("Downloading", 0));
+        let (name, bar) = (full.to_string(), progress::bar("Downloading", 0));
         let show = |done, length| {
             bar.set_length(length);
             bar.set_position(done);
         };
-        source.wait(source.archive.download(
-            (self.history, &full.to_string()),
-            &mut object,
-            show,
-        ))?;
+        let (copy, stored) = source.wait(self.fetch(&name, async |stored_name| {
+            let mut out =
+                ScratchWriter::create(scratch.path()).map_err(|error| error.to_string())?;
+            source.archive.download((self.history, stored_name), &mut out, show).await.map(|()| out)
+        }))?;
         drop(bar);
 
-        let snapshot = tempfile::tempfile_in(scratch)?;
-        let mut out = Interruptible(BufWriter::new(&snapshot), &|| interruption.check());
-        object.rewind()?;
-        let header = read_full(BufReader::new(object), self.history, &mut out)?;
-        out.flush()?;
-        drop(out);
+        let stored = stored.finish()?;
+        let mut out =
+            Interruptible(ScratchWriter::create(scratch.path())?, &|| interruption.check());
+        let object = copy.open(self.keys, (self.history, &name), stored.reader()?)?;
+        let header = read_full(object, self.history, &mut out)?;
+        drop(stored);
 
-        let (snapshot, files) =
-            (BackupFile::of_snapshot(snapshot)?, Arc::new(LmdbFiles::open(scratch.path())?));
+        let snapshot = BackupFile::of_snapshot(out.0.finish()?)?;
+        let files = Arc::new(LmdbFiles::open(scratch.path(), &self.keys.for_scratch())?);
         let recorded = (header.applied.unwrap_or_default().index, header.hash, header.digest);
         let replay = LogReplay::begin(
             header,
@@ -162,8 +189,9 @@ impl Rebuilder<'_> {
     ) -> Result<u64, String> {
         let archive = &self.source.archive;
         let fetch = |segment: &SegmentObject| {
-            let name = segment.to_string();
-            async move { Ok::<_, String>(archive.get(self.history, &name).await) }
+            let (name, get) =
+                (segment.to_string(), async |name: &str| archive.get(self.history, name).await);
+            async move { Ok::<_, String>(self.fetch(&name, get).await) }
         };
         let mut objects = stream::iter(segments).map(fetch).buffered(SEGMENTS_IN_FLIGHT);
         let bar = progress::counter("Applying changes", segments.len() as u64);
@@ -181,8 +209,10 @@ impl Rebuilder<'_> {
             };
             let object =
                 self.source.wait(objects.try_next())?.expect("there is one for each segment");
-            let object = object.map_err(|cause| unusable(crate::printable(&cause)))?;
-            let decoded = decode_segment(&object, self.history, *segment)
+            let (copy, stored) = object.map_err(|cause| unusable(crate::printable(&cause)))?;
+            let decoded = copy
+                .open(self.keys, (self.history, &segment.to_string()), &stored[..])
+                .and_then(|object| decode_segment(object, self.history, *segment))
                 .map_err(|error| unusable(error.to_string()))?;
             if replay.apply(decoded.entries, goal).map_err(|fault| fault.to_string())? {
                 break;

@@ -2,15 +2,16 @@
 
 use quorate_archiver::Goal;
 use quorate_model::Revision;
+use quorate_runtime::encryption::Keyring;
 
 use super::{ArchiveSource, rebuild, show_time};
 use crate::cli::CommandResult;
 use crate::cli::output::{self, Field, Format};
 use crate::cli::progress::Interruption;
 
-pub fn run(url: &str, history: Option<&str>, format: Format) -> CommandResult {
+pub fn run(url: &str, keys: &Keyring, history: Option<&str>, format: Format) -> CommandResult {
     let interruption = Interruption::listen()?;
-    let rebuilt = rebuild(&ArchiveSource::open(url, &interruption)?, history, Goal::Latest)?;
+    let rebuilt = rebuild(&ArchiveSource::open(url, &interruption)?, keys, history, Goal::Latest)?;
     if !rebuilt.passed_over.is_empty() {
         return Err(
             "the latest moment can be restored, but only from an earlier full backup".into()

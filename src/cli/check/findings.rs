@@ -65,7 +65,7 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
         up.iter().map(|(name, answers)| judge(name, answers)).collect()
     };
     let committed = up.iter().map(|(_, answers)| answers.status.raft_index).max().unwrap_or(0);
-    let checks: [(_, Vec<Note>); 13] = [
+    let checks: [(_, Vec<Note>); 14] = [
         ("members", survey.iter().map(started).collect()),
         ("leader", vec![leader(survey, &up)]),
         ("hashes", hashes(&up)),
@@ -75,6 +75,7 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
         ("disk space", each(&disk_space)),
         ("compaction", each(&|name, answers| compaction(name, answers, now_s))),
         ("backup", backup(&up, now_s)),
+        ("encryption", encryption(&up)),
         ("watchers", each(&watchers)),
         (
             "fsync",
@@ -298,6 +299,49 @@ fn backup(up: &[(String, &MemberAnswers)], now_s: i64) -> Vec<Note> {
             "Give every member --backup-url.",
         )
     }));
+    notes
+}
+
+fn encryption(up: &[(String, &MemberAnswers)]) -> Vec<Note> {
+    let pages =
+        up.iter().filter_map(|(name, answers)| Some((name, answers.metrics.as_ref().ok()?)));
+    let (mut keys, mut notes) = (Vec::new(), Vec::new());
+    for (name, page) in pages {
+        let key = page.gauges("quorate_encryption_key_info", "key_id").find_map(|(key, _)| key);
+        keys.push((name, key.unwrap_or("none")));
+        for (place, count) in page.gauges("quorate_encryption_stale_files", "place") {
+            let (what, advice) = match place {
+                _ if count == 0.0 => continue,
+                Some("damaged") => (
+                    "member/snap/db.damaged is never rewritten",
+                    "Delete it, since it may be in the clear or under an old key.",
+                ),
+                Some("backup") => (
+                    "the backup is not yet all under its setting",
+                    "Keep the old keys, and wait. If this lasts, the leader's log says why.",
+                ),
+                _ => (
+                    "the database is not yet under its setting",
+                    "Keep the old keys, and wait. If this lasts, the member's log says why.",
+                ),
+            };
+            notes.push(problem(Warn, format!("{name}: {what}"), advice));
+        }
+    }
+    notes.push(match keys.first() {
+        Some((_, first)) if keys.iter().any(|(_, key)| key != first) => {
+            let each = Vec::from_iter(keys.iter().map(|(name, key)| format!("{name} {key}")));
+            let detail = format!("the members write with different keys: {}", each.join(", "));
+            problem(
+                Warn,
+                detail,
+                "Give every member the same --encryption-key-file, and restart it.",
+            )
+        }
+        None => fine("unknown"),
+        Some((_, "none")) => fine("off"),
+        Some((_, key)) => fine(format!("all data is under key {key}")),
+    });
     notes
 }
 

@@ -8,9 +8,11 @@ use std::collections::BTreeSet;
 use std::error::Error;
 
 use clap::builder::NonEmptyStringValueParser;
+use quorate_runtime::encryption::Keyring;
 
 use crate::backup::{Buckets, recorded_members};
-use crate::config::{ClusterState, InitialCluster, Settings, Url};
+use crate::cli::KeyFlag;
+use crate::config::{ClusterState, InitialCluster, Settings, Url, key_file};
 use crate::{Config, printable};
 
 const GIVE_THE_LIST: &str = "give the same --initial-cluster NAME=PEER_URL,... on every member";
@@ -41,6 +43,16 @@ pub struct MemberFlags {
 }
 
 impl MemberFlags {
+    /// The member has to be able to read what is restored, so its file says which keys there are.
+    pub fn keys(&self, flag: &KeyFlag) -> Result<Keyring, Box<dyn Error>> {
+        let Some(file) = &self.config_file else { return Ok(flag.read()?) };
+        if flag.encryption_key_file.is_some() {
+            return Err(set_in_the_file("encryption-key-file", file));
+        }
+        let settings = Config::from_flags(["--config-file", file])?.settings;
+        Ok(key_file::read(settings.encryption_key_file.as_deref())?)
+    }
+
     pub fn settings(&self, backup: &dyn Buckets) -> Result<Settings, Box<dyn Error>> {
         let read_at_every_start = [
             ("data-dir", &self.data_dir),
@@ -58,11 +70,7 @@ impl MemberFlags {
             return Ok(Config::from_flags(flags)?.settings);
         };
         if let Some((name, _)) = read_at_every_start.iter().find(|(_, value)| value.is_some()) {
-            return Err(format!(
-                "--{name} cannot be given with --config-file, since the member will use the file's \
-                 {name}; set it in {file}"
-            )
-            .into());
+            return Err(set_in_the_file(name, file));
         }
         self.settings_in(file, backup)
     }
@@ -89,6 +97,14 @@ impl MemberFlags {
         warnings.iter().for_each(|warning| eprintln!("Warning: {}", printable(warning)));
         Ok(settings)
     }
+}
+
+fn set_in_the_file(name: &str, file: &str) -> Box<dyn Error> {
+    format!(
+        "--{name} cannot be given with --config-file, since the member will use the file's {name}; \
+         set it in {file}"
+    )
+    .into()
 }
 
 /// Members that restore with different lists form different clusters, and each of those that has a

@@ -6,15 +6,16 @@ use std::process::ExitCode;
 
 use quorate_archiver::Goal;
 use quorate_mvcc_store::DatabaseFiles;
+use quorate_runtime::encryption::Keyring;
 use tracing::level_filters::LevelFilter;
 
 use super::destination::Destination;
 use super::member::MemberFlags;
 use crate::backup::{self, BackupFile, NoBuckets};
-use crate::cli::CommandResult;
 use crate::cli::archive::{ArchiveSource, GoalFlags, rebuild};
 use crate::cli::output::{self, about};
 use crate::cli::progress::Interruption;
+use crate::cli::{CommandResult, KeyFlag};
 use crate::node::offline::RestoreDir;
 
 #[derive(clap::Args)]
@@ -31,6 +32,8 @@ pub struct Restore {
     to_file: Option<PathBuf>,
     #[command(flatten)]
     member: MemberFlags,
+    #[command(flatten)]
+    keys: KeyFlag,
     /// Does not check the snapshot's SHA-256; needed for a copy of etcd's member/snap/db
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     skip_hash_check: bool,
@@ -55,14 +58,14 @@ impl Restore {
                 "--initial-memory-map-size has no effect: the map is always larger than the data can grow"
             );
         }
-        let interruption = Interruption::listen()?;
+        let (keys, interruption) = (self.member.keys(&self.keys)?, Interruption::listen()?);
         match self.file.to_str().filter(|text| ArchiveSource::is_url(text)) {
-            Some(url) => self.restore_moment(&ArchiveSource::open(url, &interruption)?),
-            None => self.restore_file(&interruption),
+            Some(url) => self.restore_moment(&ArchiveSource::open(url, &interruption)?, &keys),
+            None => self.restore_file(&keys, &interruption),
         }
     }
 
-    fn restore_file(&self, interruption: &Interruption) -> CommandResult {
+    fn restore_file(&self, keys: &Keyring, interruption: &Interruption) -> CommandResult {
         let file = &self.file;
         if self.goal.goal() != Goal::Latest || self.history.is_some() || self.to_file.is_some() {
             let cause = "--to-revision, --to-time, --history and --to-file need a continuous backup's URL, such as file:///DIRECTORY";
@@ -75,19 +78,19 @@ impl Restore {
             )
             .into());
         }
-        let source = BackupFile::open(file).map_err(|error| about(file, error))?;
+        let source = BackupFile::open(file, keys).map_err(|error| about(file, error))?;
         if source.lacks_hash() && !self.skip_hash_check {
             let cause = "snapshot missing hash but --skip-hash-check=false; it is cut short, or a copy of member/snap/db, which needs that flag";
             return Err(about(file, cause).into());
         }
         let settings = self.member.settings(source.buckets())?;
-        self.fill(settings.data_dir(), RestoreDir::create(settings)?, &source, interruption)
+        self.fill(settings.data_dir(), RestoreDir::create(settings)?, &source, keys, interruption)
     }
 
     /// Whatever is wrong with the destination is found before the long work.
-    fn restore_moment(&self, source: &ArchiveSource<'_>) -> CommandResult {
+    fn restore_moment(&self, source: &ArchiveSource<'_>, keys: &Keyring) -> CommandResult {
         let rebuilt = || {
-            let rebuilt = rebuild(source, self.history.as_deref(), self.goal.goal())?;
+            let rebuilt = rebuild(source, keys, self.history.as_deref(), self.goal.goal())?;
             eprintln!("Rebuilt revision {}.", rebuilt.store.revision());
             Ok::<_, String>(rebuilt)
         };
@@ -99,6 +102,11 @@ impl Restore {
                 .map_err(|error| about(path, error))?;
             out.into_inner().map_err(|error| about(path, error))?;
             destination.finish(go_on).map_err(|error| about(path, error))?;
+            if !keys.is_empty() {
+                eprintln!(
+                    "Warning: the snapshot file is in etcd's format, and so is not encrypted"
+                );
+            }
             return Ok(ExitCode::SUCCESS);
         }
         let settings = self.member.settings(&NoBuckets)?;
@@ -111,7 +119,7 @@ impl Restore {
             );
         }
         let (file, _scratch) = rebuilt.into_file()?;
-        self.fill(data_dir, target, &file, source.interruption)
+        self.fill(data_dir, target, &file, keys, source.interruption)
     }
 
     fn fill(
@@ -119,12 +127,13 @@ impl Restore {
         data_dir: PathBuf,
         target: RestoreDir,
         source: &BackupFile,
+        keys: &Keyring,
         interruption: &Interruption,
     ) -> CommandResult {
         let file = &self.file;
         crate::telemetry::log_on_stderr(LevelFilter::INFO);
         tracing::info!(path = %file.display(), "data-dir" = %data_dir.display(), "restoring snapshot");
-        let (files, cluster) = (target.files()?, target.cluster.clone());
+        let (files, cluster) = (target.files(keys)?, target.cluster.clone());
         let progress = interruption.stage("Restoring", source.bytes());
         let restore = |progress: backup::Progress<'_>| {
             backup::restore(source.buckets(), &files, cluster, self.bump_revision, progress)

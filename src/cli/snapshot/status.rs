@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use crate::backup::{BackupFile, Summary};
-use crate::cli::CommandResult;
 use crate::cli::output::{self, Field, Format, about};
 use crate::cli::progress::Interruption;
+use crate::cli::{CommandResult, KeyFlag};
 
-pub fn status(file: &Path, format: Format) -> CommandResult {
-    let interruption = Interruption::listen()?;
+pub fn status(file: &Path, keys: &KeyFlag, format: Format) -> CommandResult {
+    let (keys, interruption) = (keys.read()?, Interruption::listen()?);
     let summarize = || {
-        let source = BackupFile::open(file)?;
+        let source = BackupFile::open(file, &keys)?;
         source.check_hash(&interruption.stage("Checking", source.bytes()))?;
         Summary::of(source.buckets(), &interruption.stage("Reading", source.bytes()))
             .map(|found| (found, source.bytes()))

@@ -25,12 +25,13 @@ use super::archive::{ArchiveSource, GoalFlags, Rebuilt, rebuild, show_time};
 use super::connection::ConnectionFlags;
 use super::members::call_any;
 use super::progress::Interruption;
-use super::{CommandResult, output};
+use super::{CommandResult, KeyFlag, output};
 use crate::net::client::GrpcConnector;
 use pages::{KeyPages, PageSource, REACH_BACK};
 use plan::UndoPlan;
 
 #[derive(clap::Args)]
+#[command(mut_arg("encryption_key_file", |flag| flag.requires("from")))]
 pub struct UndoFlags {
     /// The start of the keys to put back; "" takes all
     #[arg(long, value_name = "P", requires = "moment")]
@@ -46,6 +47,8 @@ pub struct UndoFlags {
     /// Which history, if the URL has several
     #[arg(long, requires = "from")]
     history: Option<String>,
+    #[command(flatten)]
+    keys: KeyFlag,
     /// Also puts back the keys whose lease is gone, with no lease
     #[arg(long)]
     without_lost_leases: bool,
@@ -73,7 +76,12 @@ impl UndoFlags {
         }
         let interruption = Interruption::listen()?;
         let from_backup = |url: &String| {
-            rebuild(&ArchiveSource::open(url, &interruption)?, self.history.as_deref(), goal)
+            rebuild(
+                &ArchiveSource::open(url, &interruption)?,
+                &self.keys.read()?,
+                self.history.as_deref(),
+                goal,
+            )
         };
         let rebuilt: Option<Rebuilt> = self.from.as_ref().map(from_backup).transpose()?;
 

@@ -2,14 +2,14 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufRead, BufWriter, Read, Write};
 
 use bytes::Bytes;
 use prost::Message;
 use quorate_model::Revision;
 use quorate_model::text::escape;
 use quorate_proto::KeyValue;
+use quorate_runtime::encryption::{ScratchFile, ScratchWriter};
 use quorate_standby::RemoteCluster;
 
 use super::pages::KeyPages;
@@ -47,7 +47,7 @@ impl KeyChange {
 }
 
 pub struct UndoPlan {
-    file: File,
+    file: ScratchFile,
     /// By action.
     counts: BTreeMap<&'static str, u64>,
     /// How many keys come back without the lease that they had.
@@ -65,8 +65,8 @@ impl UndoPlan {
         mut present: KeyPages<'_>,
         detaches: bool,
     ) -> Result<Self, String> {
-        let file = tempfile::tempfile().map_err(on_disk)?;
-        let (mut out, mut counts, mut detached) = (BufWriter::new(&file), BTreeMap::new(), 0);
+        let mut out = ScratchWriter::create(&std::env::temp_dir()).map_err(on_disk)?;
+        let (mut counts, mut detached) = (BTreeMap::new(), 0);
         let mut known_leases = BTreeMap::new();
         loop {
             let order = match (past.peek().await?, present.peek().await?) {
@@ -88,8 +88,7 @@ impl UndoPlan {
             out.write_all(&(change.encoded_len() as u32).to_le_bytes()).map_err(on_disk)?;
             out.write_all(&change.encode_to_vec()).map_err(on_disk)?;
         }
-        out.into_inner().map_err(|error| on_disk(error.into()))?;
-        Ok(Self { file, counts, detached })
+        Ok(Self { file: out.finish().map_err(on_disk)?, counts, detached })
     }
 
     fn count(&self, action: &str) -> u64 {
@@ -106,8 +105,7 @@ impl UndoPlan {
 
     /// In key order.
     pub fn changes(&self) -> Result<impl Iterator<Item = Result<KeyChange, String>>, String> {
-        (&self.file).rewind().map_err(on_disk)?;
-        let mut file = BufReader::new(&self.file);
+        let mut file = self.file.reader().map_err(on_disk)?;
         let mut next = move || -> io::Result<Option<KeyChange>> {
             if file.fill_buf()?.is_empty() {
                 return Ok(None);

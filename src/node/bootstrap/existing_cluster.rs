@@ -180,9 +180,9 @@ impl<'a> DatabaseFetch<'a> {
         others: &'a [Url],
         connector: &'a Connector,
     ) -> Result<Self, Fault> {
-        let index = Log::await_database(Box::new(DiskFiles::new(&dir.wal)))?;
+        let index = Log::await_database(Box::new(DiskFiles::new(&dir.wal)), dir.log_keys(own))?;
         data_dir::create(&dir.snap)?;
-        let files = Arc::new(LmdbFiles::without_database(&dir.snap)?);
+        let files = Arc::new(LmdbFiles::without_database(&dir.snap, &dir.keys)?);
         Ok(Self { files, own, others, connector, index, reported_failure: String::new() })
     }
 

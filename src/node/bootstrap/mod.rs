@@ -32,6 +32,7 @@ use quorate_mvcc_store::{self as store, DatabaseFiles, LmdbFiles, Recovered, Wri
 use quorate_proto::quorate::LogPoint;
 use quorate_raft_node::{DiskFiles, Log, RecoveredLog};
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::Keyring;
 use quorate_transport::{Connector, Identity};
 
 use super::data_dir::{DataDir, identity};
@@ -44,6 +45,7 @@ pub struct Storage {
     pub identity: Identity,
     pub files: Arc<dyn DatabaseFiles>,
     pub spool_dir: PathBuf,
+    pub keys: Keyring,
     pub store: store::Core,
     pub recovered: Recovered,
     pub log: Log,
@@ -102,7 +104,7 @@ pub async fn prepare(
             if let Err(cause) = settings.listed_cluster() {
                 tracing::warn!("{cause}; it is not needed, since this member has its cluster");
             }
-            (identity, Arc::new(LmdbFiles::open(&dir.snap)?))
+            (identity, Arc::new(LmdbFiles::open(&dir.snap, &dir.keys)?))
         }
         (Some(identity), _) => {
             let others = others(dir, settings).await?;
@@ -126,7 +128,7 @@ pub async fn prepare(
                 standby::found(settings, &mut identity, &mut cluster).await.map_err(Fault::new)?;
             }
             dir.make_member(&identity)?;
-            let files = LmdbFiles::open(&dir.snap)?;
+            let files = LmdbFiles::open(&dir.snap, &dir.keys)?;
             store::create(&files, &cluster)?;
             (identity, Arc::new(files))
         }
@@ -193,7 +195,8 @@ fn open(
     let point = LogPoint { index: applied.0, term: recovered.applied_term.0 };
     let segments = DiskFiles::new(&dir.wal);
     let segments = if settings.unsafe_no_fsync { segments.without_syncs() } else { segments };
-    let (mut log, mut recovered_log) = Log::open(Box::new(segments), point)?;
+    let (mut log, mut recovered_log) =
+        Log::open(Box::new(segments), dir.log_keys(&identity), point)?;
     if settings.force_new_cluster {
         log.append(&recovered_log.force_new_cluster(id, cluster, applied, rand::random()))?;
         tracing::warn!(
@@ -205,6 +208,7 @@ fn open(
         identity,
         files,
         spool_dir: dir.snap.clone(),
+        keys: dir.keys.clone(),
         store,
         recovered,
         log,

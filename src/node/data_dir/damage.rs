@@ -19,6 +19,7 @@ use quorate_runtime::{Clock, Fault};
 use super::{DataDir, io_fault};
 use crate::config::{Settings, Url};
 
+pub const SET_ASIDE: &str = "db.damaged";
 /// A disk that damages this many databases in this time would damage the next one too.
 const REPAIRS_MAX: usize = 3;
 const REPAIRS_PERIOD: Duration = Duration::from_secs(24 * 3600);
@@ -93,7 +94,7 @@ impl DataDir {
     pub fn set_database_aside(&self) -> Result<PathBuf, Fault> {
         let times = self.recent_repairs().into_iter().chain([Clock::since_unix_epoch().as_secs()]);
         let (times, aside) =
-            (String::from_iter(times.map(|at| format!("{at}\n"))), self.snap.join("db.damaged"));
+            (String::from_iter(times.map(|at| format!("{at}\n"))), self.snap.join(SET_ASIDE));
         fs::write(self.snap.join("repairs"), times)
             .and_then(|()| {
                 if self.has_database { fs::rename(self.snap.join("db"), &aside) } else { Ok(()) }

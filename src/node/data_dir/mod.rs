@@ -18,11 +18,14 @@ pub mod identity;
 use std::fs::File;
 use std::path::PathBuf;
 
+use quorate_mvcc_store::LmdbFiles;
+use quorate_raft_node::{DiskFiles, LogKeys};
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::Keyring;
 use quorate_transport::Identity;
 
 use crate::backup::BackupFile;
-use crate::config::Settings;
+use crate::config::{Settings, key_file};
 
 pub use directories::{create, has_file_ending, io_fault, lock};
 
@@ -35,22 +38,28 @@ pub struct DataDir {
     /// `None` until a member has been made here.
     pub identity: Option<Identity>,
     pub has_database: bool,
+    /// They open all that is here.
+    pub keys: Keyring,
     /// The directories themselves are locked, so a refusal leaves not even a lock file.
     _locks: Vec<File>,
 }
 
 impl DataDir {
     pub fn claim(settings: &Settings) -> Result<Self, Fault> {
-        let root = settings.data_dir();
+        let (root, keys) = (settings.data_dir(), read_keys(settings)?);
         let mut locks = vec![lock(&root)?];
         if let Some(apart) = settings.wal_dir.as_ref().filter(|wal| **wal != root) {
             locks.push(lock(apart)?);
         }
-        Ok(Self { _locks: locks, ..Self::inspect(settings)? })
+        Ok(Self { _locks: locks, ..Self::inspect_with(settings, keys)? })
     }
 
     /// Looks at the directory without making or locking it.
     pub fn inspect(settings: &Settings) -> Result<Self, Fault> {
+        Self::inspect_with(settings, read_keys(settings)?)
+    }
+
+    fn inspect_with(settings: &Settings, keys: Keyring) -> Result<Self, Fault> {
         let root = settings.data_dir();
         let snap = root.join("member/snap");
         let wal = settings.wal_dir.clone().unwrap_or_else(|| root.join("member/wal"));
@@ -82,7 +91,21 @@ impl DataDir {
                 )));
             }
         };
-        Ok(Self { wal, snap, identity, has_database, _locks: Vec::new() })
+        let dir = Self { wal, snap, identity, has_database, keys, _locks: Vec::new() };
+        dir.check_keys().map(|()| dir)
+    }
+
+    fn check_keys(&self) -> Result<(), Fault> {
+        let Some(identity) = &self.identity else { return Ok(()) };
+        // Reading a damaged database may end the process, before it could be repaired.
+        if self.has_database && self.noted_damage().is_none() {
+            LmdbFiles::check_key(&self.snap, &self.keys)?;
+        }
+        Ok(self.log_keys(identity).check(&DiskFiles::new(&self.wal))?)
+    }
+
+    pub fn log_keys(&self, identity: &Identity) -> LogKeys {
+        LogKeys { keyring: self.keys.clone(), data_dir_id: identity.data_dir_id }
     }
 
     pub fn make_member(&self, identity: &Identity) -> Result<(), Fault> {
@@ -90,4 +113,8 @@ impl DataDir {
         create(&self.snap)?;
         identity::write(identity, &self.wal)
     }
+}
+
+fn read_keys(settings: &Settings) -> Result<Keyring, Fault> {
+    key_file::read(settings.encryption_key_file.as_deref()).map_err(Fault::new)
 }

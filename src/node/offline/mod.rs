@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use quorate_mvcc_store::{DatabaseFiles, LmdbFiles};
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::Keyring;
 
 use super::data_dir::{self, io_fault};
 use crate::backup::BackupFile;
@@ -16,7 +17,7 @@ use crate::backup::BackupFile;
 pub use restore_dir::RestoreDir;
 
 /// A stopped member's database, and the lock that keeps it stopped.
-pub fn open_database(root: &Path) -> Result<(Arc<dyn DatabaseFiles>, File), Fault> {
+pub fn open_database(root: &Path, keys: &Keyring) -> Result<(Arc<dyn DatabaseFiles>, File), Fault> {
     let snap = root.join("member/snap");
     let database = snap.join("db");
     fs::metadata(&database).map_err(|error| io_fault(&database, error))?;
@@ -27,5 +28,6 @@ pub fn open_database(root: &Path) -> Result<(Arc<dyn DatabaseFiles>, File), Faul
         )));
     }
     let lock = data_dir::lock(root)?;
-    Ok((Arc::new(LmdbFiles::open(&snap)?), lock))
+    LmdbFiles::check_key(&snap, keys)?;
+    Ok((Arc::new(LmdbFiles::open(&snap, keys)?), lock))
 }

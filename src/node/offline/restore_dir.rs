@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use quorate_mvcc_store::LmdbFiles;
 use quorate_proto::quorate::Cluster;
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::Keyring;
 
 use super::owner::Owner;
 use crate::backup::BackupFile;
@@ -51,10 +52,10 @@ impl RestoreDir {
         Ok(target)
     }
 
-    pub fn files(&self) -> Result<LmdbFiles, Fault> {
+    pub fn files(&self, keys: &Keyring) -> Result<LmdbFiles, Fault> {
         let snap = self.made[0].join("snap");
         data_dir::create(&snap)?;
-        LmdbFiles::open(&snap)
+        LmdbFiles::open(&snap, keys)
     }
 
     /// What the operator should know about who owns the files.

@@ -98,6 +98,7 @@ func (s sizes) rows() []row {
 		{name: "put with tracing at 1%, 1,000 clients (left: Quorate without)", experiment: traced{busy}, against: busy},
 		{name: "put with the audit log, 1,000 clients (left: Quorate without)", experiment: audited{busy}, against: busy},
 		{name: "put with a continuous backup, 1,000 clients (left: Quorate without)", experiment: backedUp{longBusy}, against: longBusy},
+		{name: "put with encryption, 1,000 clients (left: Quorate without)", experiment: encrypted{longBusy}, against: longBusy},
 		checked(fewPermissions),
 		checked(s.permissions),
 		// After each change, etcd refuses the next until its members have been in touch for seconds.

@@ -137,6 +137,10 @@ impl LogFiles for Disk {
         })
     }
 
+    fn replace(&mut self, _: u64, _: &[u8], _: u64) -> io::Result<()> {
+        unreachable!("no simulated member is encrypted, since random data keys would not replay")
+    }
+
     fn remove(&mut self, segment: u64) -> io::Result<()> {
         self.contents().attempt(|disk| _ = disk.segments.remove(&segment))
     }

@@ -54,7 +54,8 @@ impl Choices<'_> {
 pub fn log(data: &[u8]) {
     let (mut choices, mut disk) = (Choices(data), Disk::new(0));
     let (mut log, _) =
-        Log::open(Box::new(disk.clone()), LogPoint { index: 1, term: 1 }).expect("it is new");
+        Log::open(Box::new(disk.clone()), Default::default(), LogPoint { index: 1, term: 1 })
+            .expect("it is new");
     let (applied, mut last) = (LogPoint { index: choices.number(3), term: choices.number(1) }, 1);
     for _ in 0..choices.byte() % 12 {
         let kind = match choices.byte() % 8 {
@@ -85,7 +86,7 @@ pub fn log(data: &[u8]) {
     if choices.byte() % 2 == 1 {
         disk.write(0, choices.byte().into(), choices.0).expect("the disk works");
     }
-    if let Ok((log, _)) = Log::open(Box::new(disk), applied) {
+    if let Ok((log, _)) = Log::open(Box::new(disk), Default::default(), applied) {
         drop(log.read_entries(LogIndex(choices.number(last))));
     }
 }

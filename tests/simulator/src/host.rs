@@ -103,7 +103,7 @@ impl World {
     /// As a new member does, or one whose database was moved away.
     fn fetch_database(&mut self, id: MemberId) -> Result<(), Fault> {
         let disk = self.hosts[&id].disk.clone();
-        let wanted = Log::await_database(Box::new(disk.clone()))?;
+        let wanted = Log::await_database(Box::new(disk.clone()), Default::default())?;
         let source =
             self.running().choose(&mut self.rng).copied().ok_or(Fault::new("no source"))?;
         let provider = self.hosts[&source].process.as_ref().expect("it runs");

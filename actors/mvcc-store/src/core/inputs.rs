@@ -14,6 +14,8 @@ use crate::{FlushJob, Flushed, ReadJob, ReadOutcome};
 /// The log makes writes durable, so this only bounds how much of it a restart replays.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 const FULL_DISK_PAUSE: Duration = Duration::from_millis(250);
+/// Between two tries to give the database the current encryption key.
+const REKEY_PAUSE: Duration = Duration::from_secs(30);
 
 /// How fast the store does its own work.
 #[derive(Clone, Copy, Default)]
@@ -23,7 +25,8 @@ pub struct StorePace {
     pub sweep_pause: Duration,
     /// From the end of one scrub to the start of the next. With zero there are none.
     pub scrub_interval: Duration,
-    /// A scrub would only stop the member again, so the first waits for a whole interval.
+    /// Reading it all would only stop the member again. So the first scrub waits for a whole interval,
+    /// and the database keeps its encryption key.
     pub is_known_damaged: bool,
 }
 
@@ -48,6 +51,8 @@ pub enum Timer {
     RetryFlush,
     Sweep,
     Scrub,
+    /// Gives the database the current encryption key, by a defragmentation.
+    Rekey,
 }
 
 /// At most one of each [`Timer`] is set.
@@ -66,6 +71,9 @@ impl Core {
             Input::Start(pace) => {
                 self.timers.pace = pace;
                 timers.push((Timer::Flush, FLUSH_INTERVAL));
+                if self.files.has_stale_key() && !pace.is_known_damaged {
+                    timers.push((Timer::Rekey, Duration::ZERO));
+                }
                 if !pace.scrub_interval.is_zero() {
                     let first =
                         if pace.is_known_damaged { Duration::MAX } else { scrub::FIRST_DELAY };
@@ -93,6 +101,12 @@ impl Core {
             Input::Timer(Timer::Scrub) => {
                 let task = ReadTask::Scrub(std::mem::take(&mut self.timers.scrub_cursor));
                 scrub = Some(ReadJob { store: self.reader.read_view()?, task });
+            }
+            Input::Timer(Timer::Rekey) => {
+                if self.files.has_stale_key() {
+                    self.defragmentations.rekey(&*self.files, self.reader.size().used_bytes);
+                    timers.push((Timer::Rekey, REKEY_PAUSE));
+                }
             }
             Input::Timer(Timer::Flush) => {
                 self.flush_soon();

@@ -4,15 +4,21 @@
 //! mapped file first and checked afterwards, so what is used is what was checked. If LMDB's own pages
 //! are damaged, a lookup finds nothing, or other bytes, or an older block, and each of those fails the
 //! check. Numbers only rise, so LMDB appends, and its pages stay full.
+//!
+//! In an encrypted file every block is a sealed record, the manifest too, with its number as its place.
+//! Lengths and checksums are of the bytes as stored. Each commit has a data key of its own.
 
+use std::borrow::Cow;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use heed::{PutFlags, RoTxn, RwTxn, WithoutTls};
+use bytes::Bytes;
+use heed::{Env, PutFlags, RoTxn, RwTxn, WithoutTls};
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::{Altered, KeyId, RECORD_OVERHEAD_BYTES, Sealer};
 
 use super::block_ref::{BLOCK_BYTES_MAX, BlockRef};
-use super::lmdb::{LmdbFile, read_error, write_error};
+use super::lmdb::{LmdbFile, RawTable, read_error, write_error};
 use super::os::{self, in_lmdb};
 use super::sorted_rows::SortedRows;
 use super::{Table, WriteError, damaged};
@@ -38,17 +44,13 @@ impl BlockReader {
         self.txn.id()
     }
 
-    /// The bytes are in the mapped file, and may be touched only within [`in_lmdb`].
-    fn mapped(&self, number: u64) -> Result<Option<&[u8]>, Fault> {
-        in_lmdb(|| self.file.blocks.get(&self.txn, &number.to_be_bytes())).map_err(read_error)
-    }
-
     /// `ahead` is how many bytes from here on are about to be read, if that is more than the block.
     pub fn load(&self, table: Table, block: BlockRef, ahead: usize) -> Result<SortedRows, Fault> {
         let failure = |what: &str| {
             damaged(format_args!("block {} of its {} table {what}", block.number, table.name()))
         };
-        let mapped = self.mapped(block.number)?.filter(|found| found.len() == block.length);
+        let mapped = mapped(self.file.blocks, &self.txn, block.number)?;
+        let mapped = mapped.filter(|found| found.len() == block.length);
         let mapped = mapped.ok_or_else(|| failure("is missing"))?;
         if ahead > 0 || block.length > BLOCK_BYTES_MAX {
             os::read_ahead(mapped, ahead.max(block.length));
@@ -57,18 +59,50 @@ impl BlockReader {
         if crc32c::crc32c(&bytes) != block.checksum {
             return Err(failure("fails its checksum"));
         }
-        SortedRows::parse(bytes.into()).ok_or_else(|| failure("is malformed"))
+        let bytes =
+            self.open(block.number, bytes).map_err(|Altered| failure("has been altered"))?;
+        SortedRows::parse(bytes).ok_or_else(|| failure("is malformed"))
     }
 
-    /// The manifest has nothing above it, so it carries its own checksum.
-    pub fn manifest(&self) -> Result<Vec<u8>, Fault> {
-        let mapped = self.mapped(MANIFEST)?.filter(|found| found.len() < 1 << 20);
-        let bytes = copy(mapped.ok_or_else(|| damaged("its manifest is missing"))?);
-        match bytes.split_first_chunk() {
-            Some((sum, rest)) if *sum == crc32c::crc32c(rest).to_le_bytes() => Ok(rest.to_vec()),
-            _ => Err(damaged("its manifest fails its checksum")),
-        }
+    pub fn manifest(&self) -> Result<Bytes, Fault> {
+        let stored = stored_manifest(self.file.blocks, &self.txn)?;
+        self.open(MANIFEST, stored).map_err(|Altered| damaged("its manifest has been altered"))
     }
+
+    fn open(&self, number: u64, mut stored: Vec<u8>) -> Result<Bytes, Altered> {
+        let Some(key) = &self.file.key else { return Ok(stored.into()) };
+        let held = key.open(&place(number), &mut stored)?;
+        Ok(Bytes::from(stored).slice(held))
+    }
+}
+
+fn place(number: u64) -> Vec<u8> {
+    [&b"block"[..], &number.to_be_bytes()].concat()
+}
+
+/// The bytes are in the mapped file, and may be touched only within [`in_lmdb`].
+fn mapped<'t>(
+    blocks: RawTable,
+    txn: &'t RoTxn<'_, WithoutTls>,
+    number: u64,
+) -> Result<Option<&'t [u8]>, Fault> {
+    in_lmdb(|| blocks.get(txn, &number.to_be_bytes())).map_err(read_error)
+}
+
+/// The manifest has nothing above it, so it carries its own checksum.
+fn stored_manifest(blocks: RawTable, txn: &RoTxn<'_, WithoutTls>) -> Result<Vec<u8>, Fault> {
+    let mapped = mapped(blocks, txn, MANIFEST)?.filter(|found| found.len() < 1 << 20);
+    let bytes = copy(mapped.ok_or_else(|| damaged("its manifest is missing"))?);
+    match bytes.split_first_chunk() {
+        Some((sum, rest)) if *sum == crc32c::crc32c(rest).to_le_bytes() => Ok(rest.to_vec()),
+        _ => Err(damaged("its manifest fails its checksum")),
+    }
+}
+
+/// The whole file has its manifest's key. The checksum comes first, so damage is not taken for another key.
+pub fn key_of(env: &Env<WithoutTls>, blocks: RawTable) -> Result<Option<KeyId>, Fault> {
+    let txn = in_lmdb(|| env.read_txn()).map_err(read_error)?;
+    Ok(KeyId::of_record(&stored_manifest(blocks, &txn)?))
 }
 
 fn copy(mapped: &[u8]) -> Vec<u8> {
@@ -82,6 +116,7 @@ pub struct BlockWriter<'f> {
     file: &'f LmdbFile,
     txn: Option<RwTxn<'f>>,
     txn_bytes: usize,
+    sealer: Option<Sealer>,
     pub next_number: u64,
     replaced: Vec<u64>,
     /// Rises and falls by [`BlockRef::stored_bytes`].
@@ -91,8 +126,9 @@ pub struct BlockWriter<'f> {
 impl<'f> BlockWriter<'f> {
     /// Removes the blocks of any commit that was cut short.
     pub fn begin(file: &'f LmdbFile, next_number: u64) -> Result<Self, WriteError> {
+        let (sealer, replaced) = (file.key.as_ref().map(|key| key.sealer()), Vec::new());
         let mut writer =
-            Self { file, txn: None, txn_bytes: 0, next_number, replaced: Vec::new(), growth: 0 };
+            Self { file, txn: None, txn_bytes: 0, sealer, next_number, replaced, growth: 0 };
         let first = next_number.to_be_bytes();
         let unused = (Bound::Included(&first[..]), Bound::Unbounded);
         writer.change(|txn| file.blocks.delete_range(txn, &unused))?;
@@ -116,12 +152,24 @@ impl<'f> BlockWriter<'f> {
         in_lmdb(|| self.txn.take().map_or(Ok(()), RwTxn::commit)).map_err(write_error)
     }
 
+    /// By so much a stored block is longer than its rows.
+    pub fn overhead_bytes(&self) -> usize {
+        if self.sealer.is_some() { RECORD_OVERHEAD_BYTES } else { 0 }
+    }
+
+    fn seal<'b>(&mut self, number: u64, bytes: &'b [u8]) -> Cow<'b, [u8]> {
+        match &mut self.sealer {
+            Some(sealer) => sealer.record_of(&place(number), bytes).into(),
+            None => bytes.into(),
+        }
+    }
+
     pub fn add(&mut self, rows: &SortedRows) -> Result<BlockRef, WriteError> {
         if self.txn_bytes >= TXN_BYTES {
             self.commit()?;
         }
-        let (bytes, number, blocks) = (rows.bytes(), self.next_number, self.file.blocks);
-        let key = number.to_be_bytes();
+        let (number, blocks) = (self.next_number, self.file.blocks);
+        let (key, bytes) = (number.to_be_bytes(), &*self.seal(number, rows.bytes()));
         self.change(|txn| blocks.put_with_flags(txn, PutFlags::APPEND, &key, bytes))?;
         let block = BlockRef { number, length: bytes.len(), checksum: crc32c::crc32c(bytes) };
         self.next_number += 1;
@@ -147,6 +195,7 @@ impl<'f> BlockWriter<'f> {
                 return Err(damaged(format_args!("block {number} is missing")).into());
             }
         }
+        let manifest = &*self.seal(MANIFEST, manifest);
         let manifest = [&crc32c::crc32c(manifest).to_le_bytes(), manifest].concat();
         self.change(|txn| blocks.put(txn, &MANIFEST.to_be_bytes(), &manifest))?;
         announce(self.change(|txn| Ok(txn.id()))?);

@@ -12,12 +12,13 @@ use heed::types::Bytes;
 use heed::{CommitOrAbort, Env, EnvFlags, EnvOpenOptions, MdbError, WithoutTls};
 use prost::Message;
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::{EncryptionKey, KeyError, KeyId, Keyring};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::block_cache::BlockCache;
 use super::os::{self, in_lmdb};
-use super::{FORMAT_KEY, FORMAT_VERSION, Table, WriteError, audit, damaged};
+use super::{FORMAT_KEY, FORMAT_VERSION, Table, WriteError, audit, blocks, damaged};
 
 /// Address space, not memory. A full map would poison the transaction, so it is far past any quota.
 pub const MAP_BYTES: usize = 1 << 40;
@@ -44,6 +45,8 @@ pub type RawTable = heed::Database<'static, Bytes, Bytes>;
 pub struct LmdbFile {
     pub env: Env<WithoutTls>,
     pub blocks: RawTable,
+    /// It never changes: another key takes another file.
+    pub key: Option<EncryptionKey>,
     /// Apart, so that a scan of leaves does not push the branches out.
     pub branches: BlockCache,
     pub leaves: BlockCache,
@@ -129,6 +132,18 @@ fn format_of(env: &Env<WithoutTls>) -> Result<u32, Fault> {
     version.ok_or_else(|| damaged("the row that gives its format is missing"))
 }
 
+/// Format 1 has neither.
+fn blocks_and_key(env: &Env<WithoutTls>) -> Result<(Option<RawTable>, Option<KeyId>), Fault> {
+    match format_of(env)? {
+        1 => Ok((None, None)),
+        FORMAT_VERSION => {
+            let table = open_table(env, "blocks")?;
+            Ok((Some(table), blocks::key_of(env, table)?))
+        }
+        other => Err(unknown_format(other)),
+    }
+}
+
 /// How a file that exists is opened.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FileUse {
@@ -161,7 +176,7 @@ impl FileUse {
 }
 
 impl LmdbFile {
-    pub fn create(path: &Path) -> heed::Result<Self> {
+    pub fn create(path: &Path, keys: &Keyring) -> heed::Result<Self> {
         allocate_lock_file(path)?;
         let env = map(path, EnvFlags::NO_READ_AHEAD)?;
         let blocks = env.create_databases_and_commit(env.write_txn()?, |opener, txn| {
@@ -171,22 +186,28 @@ impl LmdbFile {
             let blocks = opener.create_database(txn, Some("blocks"))?;
             heed::Result::Ok(CommitOrAbort::<_, ()>::Commit(blocks))
         })?;
-        Ok(Self::new(env, blocks.unwrap_commit()))
+        Ok(Self::new(env, blocks.unwrap_commit(), keys.current()))
     }
 
     /// `None` if the file has format 1.
-    pub fn open(path: &Path, usage: FileUse) -> Result<Option<Self>, Fault> {
+    pub fn open(path: &Path, usage: FileUse, keys: &Keyring) -> Result<Option<Self>, Fault> {
         let env = usage.map(path)?;
-        match format_of(&env)? {
-            1 => Ok(None),
-            FORMAT_VERSION => open_table(&env, "blocks").map(|blocks| Some(Self::new(env, blocks))),
-            other => Err(unknown_format(other)),
-        }
+        let (blocks, key) = blocks_and_key(&env)?;
+        let key = keys.find(key).map_err(Fault::new)?;
+        Ok(blocks.map(|blocks| Self::new(env, blocks, key)))
     }
 
-    fn new(env: Env<WithoutTls>, blocks: RawTable) -> Self {
+    /// Writes nothing, and leaves every other fault for [`Self::open`] to find.
+    pub fn check_key(path: &Path, keys: &Keyring) -> Result<(), KeyError> {
+        let found = audit::check_meta_pages(path).and_then(|()| {
+            blocks_and_key(&map(path, EnvFlags::READ_ONLY | EnvFlags::NO_LOCK).map_err(read_error)?)
+        });
+        found.map_or(Ok(()), |(_, key)| keys.find(key).map(drop))
+    }
+
+    fn new(env: Env<WithoutTls>, blocks: RawTable, key: Option<&EncryptionKey>) -> Self {
         let [branches, leaves] = [BRANCHES_CACHED, LEAVES_CACHED].map(BlockCache::new);
-        Self { env, blocks, branches, leaves }
+        Self { env, blocks, key: key.cloned(), branches, leaves }
     }
 
     /// What is committed to such a file is gone at the next start.
@@ -254,7 +275,7 @@ mod tests {
     #[test]
     fn lmdb_finds_its_lock_file_large_enough_and_leaves_no_hole_in_it() {
         let dir = tempfile::tempdir().unwrap();
-        let _database = LmdbFile::create(&dir.path().join("db")).unwrap();
+        let _database = LmdbFile::create(&dir.path().join("db"), &Keyring::default()).unwrap();
         let lock_file = dir.path().join("db-lock").metadata().unwrap();
         assert_eq!(lock_file.len(), LOCK_FILE_BYTES as u64);
     }
@@ -262,7 +283,7 @@ mod tests {
     #[test]
     fn more_readers_than_lmdbs_default_can_be_open_at_once() {
         let dir = tempfile::tempdir().unwrap();
-        let database = LmdbFile::create(&dir.path().join("db")).unwrap();
+        let database = LmdbFile::create(&dir.path().join("db"), &Keyring::default()).unwrap();
         let readers: Result<Vec<_>, _> = (0..500).map(|_| database.env.read_txn()).collect();
         assert_eq!(readers.unwrap().len(), 500);
     }

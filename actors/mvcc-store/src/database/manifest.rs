@@ -13,6 +13,7 @@ use itertools::Itertools;
 use prost::Message;
 use quorate_proto::quorate::{Manifest, ManifestTable};
 use quorate_runtime::Fault;
+use quorate_runtime::encryption::KeyId;
 
 use super::block_ref::{BlockRef, PAGE_BYTES};
 use super::blocks::{BlockReader, BlockWriter};
@@ -127,6 +128,10 @@ impl BlockDatabase {
         let last = Arc::new(CommitState { tables, next_block, generation: 0, txn_id });
         let commits = Commits { last, under_way: None, file_bytes: file.bytes()? };
         Ok(Self { file, commits: ArcSwap::from_pointee(commits) })
+    }
+
+    pub fn key_id(&self) -> Option<KeyId> {
+        self.file.key.as_ref().map(|key| key.id())
     }
 
     fn publish(&self, last: Arc<CommitState>, under_way: Option<Arc<CommitState>>) {

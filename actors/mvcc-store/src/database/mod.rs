@@ -5,7 +5,7 @@
 //! manifest.rs      the root of each table; commits and reads
 //!   journal.rs     changes to the index that wait for others in the same leaf
 //!   tree/          a table's rows, in blocks that vouch for each other
-//!     blocks.rs    checksummed blocks, by number
+//!     blocks.rs    checksummed and maybe encrypted blocks, by number
 //!       lmdb.rs    the file: atomic commits, stable reads and the reuse of pages
 //! ```
 
@@ -149,6 +149,16 @@ pub trait DatabaseFiles: Send + Sync {
     fn current(&self) -> Option<Arc<dyn Database>>;
 
     fn stage(&self) -> Result<StagedDatabase, WriteError>;
+
+    /// Whether the current database has another encryption key, or lack of one, than a staged one gets.
+    fn has_stale_key(&self) -> bool {
+        false
+    }
+
+    /// The room for a staged database.
+    fn free_bytes(&self) -> u64 {
+        u64::MAX
+    }
 }
 
 /// An empty database, and the means to make it the current one.

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use quorate_runtime::encryption::{EncryptionKey, Keyring, Plaintext};
 use rand::prelude::*;
 
 use super::lmdb::{FileUse, LmdbFile};
@@ -9,12 +10,15 @@ use super::*;
 type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 fn create(path: &Path) -> BlockDatabase {
-    BlockDatabase::empty(LmdbFile::create(path).unwrap()).unwrap()
+    BlockDatabase::empty(LmdbFile::create(path, &Default::default()).unwrap()).unwrap()
 }
 
 fn reopen(database: BlockDatabase, path: &Path) -> BlockDatabase {
     drop(database);
-    BlockDatabase::open(LmdbFile::open(path, FileUse::Member).unwrap().unwrap()).unwrap()
+    BlockDatabase::open(
+        LmdbFile::open(path, FileUse::Member, &Default::default()).unwrap().unwrap(),
+    )
+    .unwrap()
 }
 
 fn mutations(table: Table, changes: &Changes) -> impl Iterator<Item = Mutation<'_>> {
@@ -87,7 +91,7 @@ fn a_table_behaves_as_a_sorted_map_across_commits_and_restarts_and_leaves_no_blo
         database.commit(&mut mutations(table, &all)).unwrap();
         assert!(database.size().used_bytes <= empty_bytes + 4096, "{:?}", database.size());
         drop(database);
-        let file = LmdbFile::open(&path, FileUse::Member).unwrap().unwrap();
+        let file = LmdbFile::open(&path, FileUse::Member, &Default::default()).unwrap().unwrap();
         assert_eq!(file.blocks.len(&file.env.read_txn().unwrap()).unwrap(), 1, "only the manifest");
     }
 }
@@ -107,7 +111,7 @@ fn the_journal_stays_bounded_and_spares_most_of_the_writing() {
         }
         assert!(database.size().used_bytes < loaded_bytes * 3 / 2, "{:?}", database.size());
         drop(database);
-        let file = LmdbFile::open(&path, FileUse::Member).unwrap().unwrap();
+        let file = LmdbFile::open(&path, FileUse::Member, &Default::default()).unwrap().unwrap();
         let txn = file.env.read_txn().unwrap();
         u64::from_be_bytes(file.blocks.last(&txn).unwrap().unwrap().0.try_into().unwrap())
     };
@@ -164,4 +168,40 @@ fn verifying_finds_damage_to_any_block_even_if_it_is_in_memory() {
         assert!(verify().unwrap_err().is_damage());
         std::os::unix::fs::FileExt::write_all_at(&file, b"<", at as u64).unwrap();
     }
+}
+
+#[test]
+fn an_encrypted_file_hides_its_rows_fills_its_pages_and_refuses_a_block_that_keeps_its_checksum() {
+    let dir = tempfile::tempdir().unwrap();
+    let keys = Keyring::new(vec![EncryptionKey::random()], Plaintext::Read);
+    let rows = (0..5000).map(|n| (format!("secret {n:05}").into(), Some(b"secret".repeat(20))));
+    let rows: Changes = rows.collect();
+    let [plain_bytes, encrypted_bytes] =
+        [("plain", &Keyring::default()), ("db", &keys)].map(|(name, keys)| {
+            let database =
+                BlockDatabase::empty(LmdbFile::create(&dir.path().join(name), keys).unwrap())
+                    .unwrap();
+            database.commit(&mut mutations(Table::History, &rows)).unwrap();
+            assert_eq!(
+                rows_from(&*database.read().unwrap(), Table::History, &[]).len(),
+                rows.len()
+            );
+            database.size().file_bytes
+        });
+    assert!(encrypted_bytes < plain_bytes * 21 / 20, "{encrypted_bytes} against {plain_bytes}");
+    let path = dir.path().join("db");
+    assert!(!std::fs::read(&path).unwrap().windows(6).any(|found| found == b"secret"));
+    let refusal = LmdbFile::open(&path, FileUse::Member, &Keyring::default()).err().unwrap();
+    assert!(!refusal.is_damage() && refusal.to_string().contains("give --encryption-key-file"));
+
+    // Adding CRC-32C's polynomial changes no checksum.
+    let file = LmdbFile::open(&path, FileUse::Member, &keys).unwrap().unwrap();
+    let (mut txn, number) = (file.env.write_txn().unwrap(), 1u64.to_be_bytes());
+    let mut block = file.blocks.get(&txn, &number).unwrap().unwrap().to_vec();
+    block[100..].iter_mut().zip(0x1_05ec_76f1_u64.to_le_bytes()).for_each(|(byte, by)| *byte ^= by);
+    file.blocks.put(&mut txn, &number, &block).unwrap();
+    txn.commit().unwrap();
+    let read = BlockDatabase::open(file).unwrap().read().unwrap();
+    let fault = read.get(Table::History, b"secret 00000").err().unwrap();
+    assert!(fault.is_damage() && fault.to_string().contains("has been altered"), "{fault}");
 }

@@ -94,13 +94,19 @@ fn damage(path: &Path, seed: u64) {
 fn use_damaged(dir: &Path, seed: u64) -> Result<(), StoreError> {
     let damage_if = |moment| (seed % 3 == moment).then(|| damage(&dir.join("db"), seed));
     damage_if(0);
-    let mut core = Core::open(Arc::new(LmdbFiles::open(dir)?))?.0;
+    let mut core = Core::open(Arc::new(LmdbFiles::open(dir, &Default::default())?))?.0;
     damage_if(1);
     println!("\n{}", apply_through(&mut core, 4100)?);
     damage_if(2);
     println!("{}", apply_through(&mut core, 4200)?);
     drop(core);
-    println!("{}", apply_through(&mut Core::open(Arc::new(LmdbFiles::open(dir)?))?.0, 4300)?);
+    println!(
+        "{}",
+        apply_through(
+            &mut Core::open(Arc::new(LmdbFiles::open(dir, &Default::default())?))?.0,
+            4300
+        )?
+    );
     Ok(())
 }
 

@@ -32,7 +32,7 @@ fn a_snapshot_has_the_format_that_every_member_reads_and_gives_the_same_store() 
         let parts = parts_of(&fixture);
         assert_eq!(parts[0].rows[1].value[..], [8, format]);
 
-        let files = LmdbFiles::open(dirs[1].path()).unwrap();
+        let files = LmdbFiles::open(dirs[1].path(), &Default::default()).unwrap();
         import(&files, &mut parts.into_iter()).unwrap().database.install().unwrap();
         let files = Arc::new(files);
         let mut other =
@@ -50,8 +50,10 @@ fn a_snapshot_has_the_format_that_every_member_reads_and_gives_the_same_store() 
 #[test]
 fn rows_of_format_1_that_lack_a_key_are_refused() {
     let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let (parts, files) =
-        (parts_of(&churned(dirs[0].path(), 0)), LmdbFiles::open(dirs[1].path()).unwrap());
+    let (parts, files) = (
+        parts_of(&churned(dirs[0].path(), 0)),
+        LmdbFiles::open(dirs[1].path(), &Default::default()).unwrap(),
+    );
     for table in [Table::History, Table::Index] {
         let mut parts = parts.clone().into_iter().map(|mut part| {
             let is_busy = |bytes: &[u8]| bytes.windows(4).any(|word| word == b"busy");

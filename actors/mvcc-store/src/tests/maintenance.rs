@@ -107,7 +107,7 @@ fn a_store_rebuilt_from_its_rows_is_the_same_at_every_revision() {
     assert!(etcd_rows(&original) == unswept);
 
     let other = tempfile::tempdir().unwrap();
-    let files = LmdbFiles::open(other.path()).unwrap();
+    let files = LmdbFiles::open(other.path(), &Default::default()).unwrap();
     let mut rebuild = Rebuild::begin(&files, Some(original.compacted())).unwrap();
     unswept.iter().for_each(|(key, value)| rebuild.add_etcd_row(key, value).unwrap());
     rebuild.finish(&Cluster::default(), Vec::new()).unwrap();
@@ -140,7 +140,7 @@ fn a_damaged_copy_of_the_file_is_refused_or_read_correctly() {
             _ => bytes[page + rng.random_range(0..4096)] ^= 1 << rng.random_range(0..8),
         }
         std::fs::write(&path, bytes).unwrap();
-        match ReadView::of_copy(&path) {
+        match ReadView::of_copy(&path, &Default::default()) {
             Ok(copy) if copy.each_etcd_row(|_, _| Ok::<_, Fault>(())).is_ok() => {
                 assert!(etcd_rows(&copy) == expected, "round {round}");
             }

@@ -35,7 +35,7 @@ struct StoreFixture {
 
 impl StoreFixture {
     fn open(dir: &Path) -> Self {
-        let files = Arc::new(LmdbFiles::open(dir).unwrap());
+        let files = Arc::new(LmdbFiles::open(dir, &Default::default()).unwrap());
         if files.current().is_none() {
             create(&*files, &Cluster::default()).unwrap();
         }

@@ -10,6 +10,8 @@ use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 const EXTENSION: &str = ".log";
+/// A segment's replacement, until it is whole.
+const DRAFT: &str = "segment.new";
 /// Linux caches a long write as one piece, and walks all of it to sync any later change within it.
 const WRITE_BYTES_MAX: usize = 64 << 10;
 
@@ -40,6 +42,14 @@ pub trait LogFiles: Send {
 
     /// Makes sure that the segment exists, and is at least this long. Durable on return.
     fn allocate(&mut self, segment: u64, length: u64) -> io::Result<()>;
+
+    /// Makes the segment hold these bytes, and zeros up to this length. Atomic, and durable on return.
+    fn replace(&mut self, segment: u64, bytes: &[u8], length: u64) -> io::Result<()>;
+
+    /// Removes what a crash has left of a replacement.
+    fn remove_draft(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Durable on return.
     fn remove(&mut self, segment: u64) -> io::Result<()>;
@@ -86,6 +96,11 @@ impl DiskFiles {
     }
 }
 
+fn write_in_parts(file: &File, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    let mut parts = bytes.chunks(WRITE_BYTES_MAX).zip((offset..).step_by(WRITE_BYTES_MAX));
+    parts.try_for_each(|(part, at)| file.write_all_at(part, at))
+}
+
 impl LogFiles for DiskFiles {
     fn list(&self) -> io::Result<Vec<u64>> {
         self.sync_dir()?;
@@ -128,17 +143,30 @@ impl LogFiles for DiskFiles {
         self.sync_dir()
     }
 
+    fn replace(&mut self, segment: u64, bytes: &[u8], length: u64) -> io::Result<()> {
+        self.open = None;
+        let (draft, mut options) = (self.dir.join(DRAFT), OpenOptions::new());
+        let file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        write_in_parts(&file, 0, bytes)
+            .and_then(|()| file.set_len(length))
+            .and_then(|()| file.sync_all())
+            .and_then(|()| fs::rename(&draft, self.path(segment)))
+            .inspect_err(|_| drop(self.remove_draft()))?;
+        self.sync_dir()
+    }
+
+    fn remove_draft(&mut self) -> io::Result<()> {
+        let draft = self.dir.join(DRAFT);
+        if draft.try_exists()? { fs::remove_file(draft) } else { Ok(()) }
+    }
+
     fn remove(&mut self, segment: u64) -> io::Result<()> {
         fs::remove_file(self.path(segment))?;
         self.sync_dir()
     }
 
     fn write(&mut self, segment: u64, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let (file, offsets) = (self.file(segment)?, (offset..).step_by(WRITE_BYTES_MAX));
-        bytes
-            .chunks(WRITE_BYTES_MAX)
-            .zip(offsets)
-            .try_for_each(|(part, at)| file.write_all_at(part, at))
+        write_in_parts(self.file(segment)?, offset, bytes)
     }
 
     fn sync(&mut self, segment: u64) -> io::Result<()> {

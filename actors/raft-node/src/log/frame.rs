@@ -5,13 +5,15 @@ use std::ops::Range;
 
 use prost::Message;
 use quorate_proto::quorate::LogBatch;
+use quorate_runtime::encryption::RECORD_OVERHEAD_BYTES;
 
-use super::Segment;
+use super::encryption::FramePlace;
 
-const HEADER_BYTES: usize = 12;
+pub const HEADER_BYTES: usize = 12;
 /// The segment's length and the end mark, each a tag and a varint.
 const TRAILER_BYTES_MAX: usize = 13;
-const END_MARK: u32 = 127;
+/// The last byte of every payload.
+pub const END_MARK: u8 = 127;
 /// What a disk writes whole or not at all.
 const SECTOR_BYTES: usize = 512;
 
@@ -23,21 +25,26 @@ fn header_checksum(segment: u64, offset: u64, length_and_checksum: &[u8]) -> [u8
 }
 
 /// The most that a frame of this batch takes.
-pub fn bytes_max(batch: &LogBatch) -> u64 {
-    (HEADER_BYTES + batch.encoded_len() + TRAILER_BYTES_MAX) as u64
+pub fn bytes_max(batch: &LogBatch, is_encrypted: bool) -> u64 {
+    let sealing = if is_encrypted { RECORD_OVERHEAD_BYTES + size_of_val(&END_MARK) } else { 0 };
+    (HEADER_BYTES + batch.encoded_len() + TRAILER_BYTES_MAX + sealing) as u64
 }
 
-/// `out` must be empty.
-pub fn encode(segment: &Segment, offset: u64, batch: &LogBatch, out: &mut Vec<u8>) {
-    out.resize(HEADER_BYTES, 0);
-    let trailer =
-        LogBatch { segment_bytes: segment.length, end_mark: END_MARK, ..LogBatch::default() };
+pub fn encode_batch(batch: &LogBatch, segment_bytes: u64, out: &mut Vec<u8>) {
+    let trailer = LogBatch { segment_bytes, end_mark: END_MARK.into(), ..LogBatch::default() };
     // Two concatenated messages decode as one.
     for part in [batch, &trailer] {
         part.encode(out).expect("a Vec grows as needed");
     }
-    let (space, payload) = out.split_at_mut(HEADER_BYTES);
-    space.copy_from_slice(&header(segment.number, offset, payload));
+}
+
+/// Appends a frame, whose payload is what `write` appends.
+pub fn encode(place: FramePlace, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend([0; HEADER_BYTES]);
+    write(out);
+    let (space, payload) = out[start..].split_at_mut(HEADER_BYTES);
+    space.copy_from_slice(&header(place.segment, place.offset, payload));
 }
 
 fn header(segment: u64, offset: u64, payload: &[u8]) -> [u8; HEADER_BYTES] {

@@ -5,13 +5,12 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use prost::Message;
 use quorate_model::LogIndex;
+use quorate_proto::quorate::LogEntry;
 use quorate_proto::quorate::log_record::Kind;
-use quorate_proto::quorate::{LogBatch, LogEntry};
 
 use super::frame::{self, ParsedFrame};
-use super::{Log, LogError, io_error};
+use super::{FramePlace, Log, LogError, io_error};
 
 /// Whole frames that hold the entries from `first_index` up to the next span's first.
 struct FrameSpan {
@@ -61,16 +60,14 @@ impl Log {
 
         let (mut entries, mut offset) = (Vec::<LogEntry>::new(), 0);
         while offset < part.len() {
-            let (file, at) = (self.files.name(*segment), bytes.start as usize + offset);
-            let damaged = |what| LogError::Damaged { file, offset: at, what };
+            let place = FramePlace { segment: *segment, offset: bytes.start + offset as u64 };
             let ParsedFrame::Whole { payload } =
                 frame::within(*segment, bytes.start, &part, offset)
             else {
-                return Err(damaged("a frame fails its checksum"));
+                return Err(self.damaged(place, "a frame fails its checksum"));
             };
             offset = payload.end;
-            let batch = LogBatch::decode(part.slice(payload));
-            for record in batch.map_err(|_| damaged("a frame cannot be decoded"))?.records {
+            for record in self.decode(place, part.slice(payload))?.records {
                 if let Some(Kind::Entry(entry)) = record.kind {
                     entries.truncate(entries.partition_point(|old| old.index < entry.index));
                     entries.push(entry);

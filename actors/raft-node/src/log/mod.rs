@@ -21,6 +21,7 @@
 //! frame that closes a segment records the next one's. So a file that was cut or lost is never taken
 //! for a write that a crash interrupted.
 
+mod encryption;
 mod files;
 mod frame;
 mod group_commit;
@@ -37,14 +38,19 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
+use bytes::Bytes;
+use prost::Message;
 use quorate_model::LogIndex;
 use quorate_proto::quorate::LogBatch;
 use quorate_proto::quorate::log_record::Kind;
+use quorate_runtime::encryption::{KeyError, Sealer};
 use quorate_runtime::{Fault, Stopwatch};
 
+use encryption::FramePlace;
 use index::EntryIndex;
 use retention::LogRetention;
 
+pub use encryption::LogKeys;
 pub use files::{DiskFiles, LogFiles, SegmentExtent, SegmentSizes};
 pub use group_commit::{GroupCommit, LogEffect, LogEvent, LogRequest, LogWrite, WriteGroup};
 pub use recovery::RecoveredLog;
@@ -59,6 +65,8 @@ pub enum LogError {
          replace this member, or restore it from a backup"
     )]
     Damaged { file: String, offset: usize, what: &'static str },
+    #[error("cannot use {file}: {source}")]
+    Key { file: String, source: KeyError },
     /// Nothing was synced, so the same batch may be appended again.
     #[error("cannot write {file}: the disk is full")]
     Full { file: String },
@@ -109,13 +117,19 @@ pub struct Log {
     written: u64,
     index: EntryIndex,
     retention: LogRetention,
+    keys: LogKeys,
+    /// For the open segment.
+    sealer: Option<Sealer>,
     buffer: Vec<u8>,
+    /// The batch whose frame found the disk full, and is still in the buffer. Sealing it again would give
+    /// other bytes, and a crash could then leave a mix of the two that looks like damage.
+    unwritten: Option<LogBatch>,
 }
 
 impl Log {
     /// Returns once the batch is durable.
     pub fn append(&mut self, batch: &LogBatch) -> Result<AppendCost, LogError> {
-        let (watch, bytes) = (Stopwatch::start(), frame::bytes_max(batch));
+        let (watch, bytes) = (Stopwatch::start(), frame::bytes_max(batch, self.sealer.is_some()));
         if self.offset + bytes > self.open.length {
             self.make_room(bytes)?;
         }
@@ -128,8 +142,13 @@ impl Log {
         mut watch: Stopwatch,
     ) -> Result<AppendCost, LogError> {
         let (number, zero_fill_bytes) = (self.open.number, self.files.sizes().zero_fill_bytes);
-        self.buffer.clear();
-        frame::encode(&self.open, self.offset, batch, &mut self.buffer);
+        if self.unwritten.take().as_ref() != Some(batch) {
+            let place = FramePlace { segment: number, offset: self.offset };
+            self.buffer.clear();
+            self.keys.frame(&mut self.sealer, place, &mut self.buffer, |out| {
+                frame::encode_batch(batch, self.open.length, out);
+            });
+        }
         let frame = self.offset..self.offset + self.buffer.len() as u64;
         // For large frames the zeros would cost more than they save.
         if frame.end > self.written && self.buffer.len() < zero_fill_bytes / 8 {
@@ -137,8 +156,11 @@ impl Log {
             self.buffer.resize(zero_fill_bytes.min(room as usize), 0);
         }
 
-        let written = self.files.write(number, frame.start, &self.buffer);
-        written.map_err(|source| write_error(&*self.files, number, source))?;
+        if let Err(source) = self.files.write(number, frame.start, &self.buffer) {
+            self.buffer.truncate((frame.end - frame.start) as usize);
+            self.unwritten = Some(batch.clone());
+            return Err(write_error(&*self.files, number, source));
+        }
         let write = watch.lap();
         self.files.sync(number).map_err(|source| io_error(&*self.files, number, source))?;
         let cost =
@@ -190,7 +212,18 @@ impl Log {
 
     fn switch_to(&mut self, next: Segment) {
         self.closed.push_back(std::mem::replace(&mut self.open, next));
-        (self.offset, self.written) = (0, 0);
+        (self.offset, self.written, self.sealer) = (0, 0, self.keys.sealer());
+    }
+
+    /// The batch in a payload that has passed its checksum.
+    fn decode(&self, place: FramePlace, payload: Bytes) -> Result<LogBatch, LogError> {
+        LogBatch::decode(self.plaintext(place, payload)?)
+            .map_err(|_| self.damaged(place, "a frame cannot be decoded"))
+    }
+
+    fn damaged(&self, place: FramePlace, what: &'static str) -> LogError {
+        let (file, offset) = (self.files.name(place.segment), place.offset as usize);
+        LogError::Damaged { file, offset, what }
     }
 }
 

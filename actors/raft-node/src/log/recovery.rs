@@ -24,13 +24,16 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use prost::Message;
 use quorate_model::LogIndex;
 use quorate_proto::quorate::log_record::Kind;
 use quorate_proto::quorate::{LogBatch, LogEntry, LogPoint, LogRecord, VoteState};
+use quorate_runtime::encryption::KeyId;
 
 use super::frame::{self, ParsedFrame};
-use super::{EntryIndex, Log, LogError, LogFiles, Segment, SegmentExtent, io_error, write_error};
+use super::{
+    EntryIndex, FramePlace, Log, LogError, LogFiles, LogKeys, Segment, SegmentExtent, io_error,
+    write_error,
+};
 use crate::NUMBER_MAX;
 
 /// Of the segments before the last so many, only what the database lacks stays in memory.
@@ -56,18 +59,22 @@ struct Replay {
     next_segment_bytes: u64,
     /// The last frame of the segment that was read last, as found.
     last_frame: Bytes,
+    has_encrypted_frame: bool,
+    /// The segments with a frame that lacks the current key, ascending.
+    stale_segments: Vec<u64>,
 }
 
 impl Log {
     /// `applied` is the last entry in the database.
     pub fn open(
         files: Box<dyn LogFiles>,
+        keys: LogKeys,
         applied: LogPoint,
     ) -> Result<(Self, RecoveredLog), LogError> {
         if applied.index.max(applied.term) > NUMBER_MAX {
             return Err(LogError::Mismatch("the database's last entry is out of range".into()));
         }
-        let (mut log, replay) = Self::read(files, applied.index)?;
+        let (mut log, replay) = Self::read_and_rekey(files, keys, applied.index)?;
         let last_frame = replay.last_frame.clone();
         let recovered = replay.reconcile(applied)?;
         log.rewrite_tail(&last_frame)?;
@@ -79,8 +86,8 @@ impl Log {
 
     /// Readies a log, or starts one, for a database that is still to come. Returns the entry that
     /// the database must reach.
-    pub fn await_database(files: Box<dyn LogFiles>) -> Result<LogIndex, LogError> {
-        let (mut log, replay) = Self::read(files, 0)?;
+    pub fn await_database(files: Box<dyn LogFiles>, keys: LogKeys) -> Result<LogIndex, LogError> {
+        let (mut log, replay) = Self::read_and_rekey(files, keys, 0)?;
         if replay.state.is_none() {
             log.rewrite_tail(&replay.last_frame)?;
             log.append_records([Kind::State(VoteState::default())])?;
@@ -88,7 +95,26 @@ impl Log {
         Ok(LogIndex(replay.first_index().map_or(0, |first| first.saturating_sub(1))))
     }
 
-    fn read(mut files: Box<dyn LogFiles>, applied: u64) -> Result<(Self, Replay), LogError> {
+    /// Nothing is rewritten unless the whole log is sound.
+    fn read_and_rekey(
+        files: Box<dyn LogFiles>,
+        keys: LogKeys,
+        applied: u64,
+    ) -> Result<(Self, Replay), LogError> {
+        let (mut log, replay) = Self::read(files, keys, applied)?;
+        log.files.remove_draft().map_err(|source| io_error(&*log.files, 0, source))?;
+        if replay.stale_segments.is_empty() {
+            return Ok((log, replay));
+        }
+        log.rekey({ replay }.stale_segments)?;
+        Self::read(log.files, log.keys, applied)
+    }
+
+    fn read(
+        mut files: Box<dyn LogFiles>,
+        keys: LogKeys,
+        applied: u64,
+    ) -> Result<(Self, Replay), LogError> {
         let mut numbers = files.list().map_err(|source| io_error(&*files, 0, source))?;
         if numbers.is_empty() {
             if applied > 1 {
@@ -123,7 +149,10 @@ impl Log {
             written: 0,
             index,
             retention: Default::default(),
+            sealer: keys.sealer(),
+            keys,
             buffer,
+            unwritten: None,
         };
         let mut replay = Replay::default();
         for (place, &number) in numbers.iter().enumerate() {
@@ -188,8 +217,12 @@ impl Log {
         let rest_from = loop {
             match frame::at(number, &file, offset) {
                 ParsedFrame::Whole { payload } => {
-                    let batch = LogBatch::decode(file.slice(payload.clone()))
-                        .map_err(|_| damaged(offset, "a frame cannot be decoded"))?;
+                    let key = KeyId::of_record(&file[payload.clone()]);
+                    replay
+                        .note_key(number, key, self.keys.keyring.current_id())
+                        .map_err(|what| damaged(offset, what))?;
+                    let place = FramePlace { segment: number, offset: offset as u64 };
+                    let batch = self.decode(place, file.slice(payload.clone()))?;
                     self.index_frame(&batch, offset as u64..payload.end as u64);
                     replay.add(batch).map_err(|what| damaged(offset, what))?;
                     replay.last_frame = file.slice(offset..payload.end);
@@ -231,6 +264,21 @@ fn is_blank(bytes: &[u8]) -> bool {
 impl Replay {
     fn first_index(&self) -> Option<u64> {
         self.base.map(|base| base.index + 1).or(self.entries.front().map(|entry| entry.index))
+    }
+
+    fn note_key(
+        &mut self,
+        segment: u64,
+        key: Option<KeyId>,
+        current: Option<KeyId>,
+    ) -> Result<(), &'static str> {
+        if std::mem::replace(&mut self.has_encrypted_frame, key.is_some()) && key.is_none() {
+            return Err("a frame in the clear follows an encrypted one");
+        }
+        if key != current && self.stale_segments.last() != Some(&segment) {
+            self.stale_segments.push(segment);
+        }
+        Ok(())
     }
 
     fn add(&mut self, batch: LogBatch) -> Result<(), &'static str> {

@@ -3,7 +3,6 @@
 //! The phase stays as it is until the whole file is here and has been checked. So a standby that has
 //! fallen behind can still be promoted by force while it downloads.
 
-use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use quorate_model::{Error, Revision};
 use quorate_proto::quorate::command::Kind;
 use quorate_proto::quorate::{CopiedVersion, CopiedVersions, StandbyState};
 use quorate_proto::quoratepb::{SeedProgress, StandbyPhase};
+use quorate_runtime::encryption::{ScratchFile, ScratchWriter};
 use quorate_runtime::{Fault, Stopwatch};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -98,13 +98,13 @@ impl Jobs {
     pub(super) async fn download(
         &self,
         mut progress: impl FnMut(u64, u64),
-    ) -> Result<File, String> {
+    ) -> Result<ScratchFile, String> {
         let on_disk = |error| {
             format!("cannot keep the source's snapshot in {}: {error}", self.spool_dir.display())
         };
         let stalled =
             |_| format!("the source has sent nothing of its snapshot for {STALL_TIMEOUT:?}");
-        let mut file = tempfile::tempfile_in(&self.spool_dir).map_err(on_disk)?;
+        let mut file = ScratchWriter::create(&self.spool_dir).map_err(on_disk)?;
         let mut parts =
             timeout(STALL_TIMEOUT, self.source().snapshot()).await.map_err(stalled)??;
         let (mut buffer, mut bytes, mut is_over) = (Vec::new(), 0, false);
@@ -125,12 +125,12 @@ impl Jobs {
                 file = write.await.map_err(|_| Error::Stopped.to_string())?.map_err(on_disk)?;
             }
         }
-        Ok(file)
+        file.finish().map_err(on_disk)
     }
 }
 
 impl LeaderJobs {
-    pub(super) async fn download_seed(&self) -> Result<File, String> {
+    pub(super) async fn download_seed(&self) -> Result<ScratchFile, String> {
         let (state, source) = (self.jobs.state(), self.jobs.source());
         source.check_as_source(self.jobs.config.quota_bytes).await?;
         if state.source_cluster_id == 0 {
@@ -147,8 +147,8 @@ impl LeaderJobs {
         self.jobs.download(|done, total| stage.set(done, total)).await
     }
 
-    pub(super) async fn load_seed(&self, snapshot: File) -> Result<(), String> {
-        let total = snapshot.metadata().map_or(0, |file| file.len());
+    pub(super) async fn load_seed(&self, snapshot: ScratchFile) -> Result<(), String> {
+        let total = snapshot.bytes();
         let (sender, parts) = mpsc::channel(2);
         let read = self.jobs.read_local(move |local| {
             let mut batches = VersionBatches::after(Revision(0), true);

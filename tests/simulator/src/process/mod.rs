@@ -76,7 +76,7 @@ impl Process {
         let (store, recovered) = store::Core::open(Arc::new(disk.clone()))?;
         let (id, status, cluster) = (address.id, recovered.status, Arc::new(recovered.cluster));
         let applied = LogPoint { index: status.applied.0, term: recovered.applied_term.0 };
-        let (log, recovered_log) = Log::open(Box::new(disk.clone()), applied)?;
+        let (log, recovered_log) = Log::open(Box::new(disk.clone()), Default::default(), applied)?;
         let config = settings.raft(id, rng.random());
         let raft = raft::Core::new(config, recovered_log, status.applied, &cluster)?;
         let auth = auth::Core::open(recovered.auth, Arc::new(auth::Tokens::new(REQUEST_TIMEOUT)))?;

@@ -4,6 +4,7 @@
 //! go 27 to a page, and rows of 4,200 bytes go three to four pages.
 
 use crate::database::block_ref::{PAGE_BYTES, PAGE_HEADER_BYTES};
+use crate::database::blocks::BlockWriter;
 use crate::database::sorted_rows::{RowRef, RowsBuilder, SortedRows, common_prefix};
 
 /// A smaller block is joined with its neighbour.
@@ -25,6 +26,8 @@ pub enum Following {
 pub struct Packer {
     rows: RowsBuilder,
     is_of_leaves: bool,
+    /// What a block takes of its pages besides its rows.
+    overhead_bytes: usize,
     /// For leaves: the key by which the next block's parent will list it.
     pub separator: Vec<u8>,
 }
@@ -35,8 +38,9 @@ pub fn separator(last: &[u8], next: &[u8]) -> Vec<u8> {
 }
 
 impl Packer {
-    pub fn new(is_of_leaves: bool) -> Self {
-        Self { rows: RowsBuilder::default(), is_of_leaves, separator: Vec::new() }
+    pub fn new(is_of_leaves: bool, writer: &BlockWriter<'_>) -> Self {
+        let overhead_bytes = PAGE_HEADER_BYTES + writer.overhead_bytes();
+        Self { rows: RowsBuilder::default(), is_of_leaves, overhead_bytes, separator: Vec::new() }
     }
 
     pub fn rows(&self) -> &RowsBuilder {
@@ -91,7 +95,7 @@ impl Packer {
         let count = self.rows.len();
         let mut end = count.min(start + self.rows_min());
         for pages in 1..=4 {
-            let room = pages * PAGE_BYTES - PAGE_HEADER_BYTES;
+            let room = pages * PAGE_BYTES - self.overhead_bytes;
             while end < count && self.rows.block_size(start..end + 1) <= room {
                 end += 1;
             }

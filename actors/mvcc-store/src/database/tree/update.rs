@@ -42,7 +42,7 @@ impl Tree {
         writer: &mut BlockWriter<'_>,
         changes: impl Iterator<Item = RowRef<'c>>,
     ) -> Result<Self, WriteError> {
-        let (changes, packers) = (changes.peekable(), vec![Packer::new(true)]);
+        let (changes, packers) = (changes.peekable(), vec![Packer::new(true, writer)]);
         let mut update = TreeUpdate { tree: self, reader, writer, changes, packers };
         if update.changes.peek().is_none() {
             return Ok(self.clone());
@@ -149,7 +149,7 @@ impl<'c, I: Iterator<Item = RowRef<'c>>> TreeUpdate<'_, '_, I> {
 
     fn push(&mut self, level: usize, row: RowRef<'_>) -> Result<(), WriteError> {
         while self.packers.len() <= level {
-            self.packers.push(Packer::new(false));
+            self.packers.push(Packer::new(false, self.writer));
         }
         if let (0, (key, Some(value))) = (level, row)
             && value.len() > BLOCK_BYTES_MAX

@@ -1,3 +1,5 @@
+mod encryption;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +10,7 @@ use super::*;
 const FOUNDED: LogPoint = LogPoint { index: 1, term: 1 };
 
 fn open(dir: &Path, applied: LogPoint) -> Result<(Log, RecoveredLog), LogError> {
-    Log::open(Box::new(DiskFiles::new(dir)), applied)
+    Log::open(Box::new(DiskFiles::new(dir)), LogKeys::default(), applied)
 }
 
 fn refusal(dir: &Path) -> String {
@@ -208,7 +210,8 @@ fn a_log_that_records_no_lengths_is_read_and_is_guarded_from_its_next_frame_on()
     let dir = tempfile::tempdir().unwrap();
     for (number, indexes) in [(0, 2..=3), (1, 4..=5)] {
         let mut file = Vec::new();
-        frame::encode(&Segment::new(number, 0), 0, &batch(2, indexes, 600), &mut file);
+        let place = FramePlace { segment: number, offset: 0 };
+        frame::encode(place, &mut file, |out| frame::encode_batch(&batch(2, indexes, 600), 0, out));
         fs::write(segment(dir.path(), number), file).unwrap();
     }
     let (mut log, recovered) = open(dir.path(), LogPoint { index: 2, term: 2 }).unwrap();
