@@ -88,7 +88,7 @@ fn open_with(dir: &Path, keys: LogKeys) -> Result<(Log, RecoveredLog), LogError>
 
 fn filled(dir: &Path, key: u8) -> RecoveredLog {
     let (mut log, _) = open_with(dir, keys(&[key])).unwrap();
-    (2..40).for_each(|index| drop(log.append(&batch(2, [index], 100)).unwrap()));
+    (2..40).for_each(|index| _ = log.append(&batch(2, [index], 100)).unwrap());
     open_with(dir, keys(&[key])).unwrap().1
 }
 
