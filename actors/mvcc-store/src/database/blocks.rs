@@ -13,20 +13,18 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use heed::{Env, PutFlags, RoTxn, RwTxn, WithoutTls};
+use heed::{PutFlags, RoTxn, RwTxn, WithoutTls};
 use quorate_runtime::Fault;
-use quorate_runtime::encryption::{Altered, KeyId, RECORD_OVERHEAD_BYTES, Sealer};
+use quorate_runtime::encryption::{Altered, RECORD_OVERHEAD_BYTES, Sealer};
 
 use super::block_ref::{BLOCK_BYTES_MAX, BlockRef};
-use super::lmdb::{LmdbFile, RawTable, read_error, write_error};
+use super::lmdb::{LmdbFile, MANIFEST, copy, mapped, read_error, stored_manifest, write_error};
 use super::os::{self, in_lmdb};
 use super::sorted_rows::SortedRows;
 use super::{Table, WriteError, damaged};
 
 /// LMDB keeps a transaction's pages on the heap, so a larger commit is written in several.
 const TXN_BYTES: usize = 18 << 20;
-/// The number under which the manifest is kept.
-const MANIFEST: u64 = 0;
 
 /// The blocks as of one LMDB transaction.
 pub struct BlockReader {
@@ -78,37 +76,6 @@ impl BlockReader {
 
 fn place(number: u64) -> Vec<u8> {
     [&b"block"[..], &number.to_be_bytes()].concat()
-}
-
-/// The bytes are in the mapped file, and may be touched only within [`in_lmdb`].
-fn mapped<'t>(
-    blocks: RawTable,
-    txn: &'t RoTxn<'_, WithoutTls>,
-    number: u64,
-) -> Result<Option<&'t [u8]>, Fault> {
-    in_lmdb(|| blocks.get(txn, &number.to_be_bytes())).map_err(read_error)
-}
-
-/// The manifest has nothing above it, so it carries its own checksum.
-fn stored_manifest(blocks: RawTable, txn: &RoTxn<'_, WithoutTls>) -> Result<Vec<u8>, Fault> {
-    let mapped = mapped(blocks, txn, MANIFEST)?.filter(|found| found.len() < 1 << 20);
-    let bytes = copy(mapped.ok_or_else(|| damaged("its manifest is missing"))?);
-    match bytes.split_first_chunk() {
-        Some((sum, rest)) if *sum == crc32c::crc32c(rest).to_le_bytes() => Ok(rest.to_vec()),
-        _ => Err(damaged("its manifest fails its checksum")),
-    }
-}
-
-/// The whole file has its manifest's key. The checksum comes first, so damage is not taken for another key.
-pub fn key_of(env: &Env<WithoutTls>, blocks: RawTable) -> Result<Option<KeyId>, Fault> {
-    let txn = in_lmdb(|| env.read_txn()).map_err(read_error)?;
-    Ok(KeyId::of_record(&stored_manifest(blocks, &txn)?))
-}
-
-fn copy(mapped: &[u8]) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(mapped.len());
-    in_lmdb(|| bytes.extend_from_slice(mapped));
-    bytes
 }
 
 /// One commit's blocks. Nothing refers to them, and nothing is removed, before [`Self::finish`].

@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use heed::types::Bytes;
-use heed::{CommitOrAbort, Env, EnvFlags, EnvOpenOptions, MdbError, WithoutTls};
+use heed::{CommitOrAbort, Env, EnvFlags, EnvOpenOptions, MdbError, RoTxn, WithoutTls};
 use prost::Message;
 use quorate_runtime::Fault;
 use quorate_runtime::encryption::{EncryptionKey, KeyError, KeyId, Keyring};
@@ -18,8 +18,10 @@ use rustix::process::{Resource, getrlimit};
 
 use super::block_cache::BlockCache;
 use super::os::{self, in_lmdb};
-use super::{FORMAT_KEY, FORMAT_VERSION, Table, WriteError, audit, blocks, damaged};
+use super::{FORMAT_KEY, FORMAT_VERSION, Table, WriteError, audit, damaged};
 
+/// The number under which the manifest is kept.
+pub const MANIFEST: u64 = 0;
 /// Address space, not memory. A full map would poison the transaction, so it is far past any quota.
 pub const MAP_BYTES: usize = 1 << 40;
 /// Each reading thread holds one slot, as does each snapshot on its way to a peer.
@@ -138,7 +140,7 @@ fn blocks_and_key(env: &Env<WithoutTls>) -> Result<(Option<RawTable>, Option<Key
         1 => Ok((None, None)),
         FORMAT_VERSION => {
             let table = open_table(env, "blocks")?;
-            Ok((Some(table), blocks::key_of(env, table)?))
+            Ok((Some(table), key_of(env, table)?))
         }
         other => Err(unknown_format(other)),
     }
@@ -257,6 +259,37 @@ pub fn allocate_lock_file(database: &Path) -> io::Result<()> {
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(false).mode(0o600);
     options.open(lock_path(database))?.write_all(&vec![0; LOCK_FILE_BYTES])
+}
+
+/// The bytes are in the mapped file, and may be touched only within [`in_lmdb`].
+pub fn mapped<'t>(
+    blocks: RawTable,
+    txn: &'t RoTxn<'_, WithoutTls>,
+    number: u64,
+) -> Result<Option<&'t [u8]>, Fault> {
+    in_lmdb(|| blocks.get(txn, &number.to_be_bytes())).map_err(read_error)
+}
+
+/// The manifest has nothing above it, so it carries its own checksum.
+pub fn stored_manifest(blocks: RawTable, txn: &RoTxn<'_, WithoutTls>) -> Result<Vec<u8>, Fault> {
+    let mapped = mapped(blocks, txn, MANIFEST)?.filter(|found| found.len() < 1 << 20);
+    let bytes = copy(mapped.ok_or_else(|| damaged("its manifest is missing"))?);
+    match bytes.split_first_chunk() {
+        Some((sum, rest)) if *sum == crc32c::crc32c(rest).to_le_bytes() => Ok(rest.to_vec()),
+        _ => Err(damaged("its manifest fails its checksum")),
+    }
+}
+
+/// The whole file has its manifest's key. The checksum comes first, so damage is not taken for another key.
+fn key_of(env: &Env<WithoutTls>, blocks: RawTable) -> Result<Option<KeyId>, Fault> {
+    let txn = in_lmdb(|| env.read_txn()).map_err(read_error)?;
+    Ok(KeyId::of_record(&stored_manifest(blocks, &txn)?))
+}
+
+pub fn copy(mapped: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(mapped.len());
+    in_lmdb(|| bytes.extend_from_slice(mapped));
+    bytes
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use quorate_runtime::encryption::{Altered, EncryptionKey, KeyId, Keyring, Sealer};
 
-use super::frame::{self, END_MARK, ParsedFrame};
+use super::frame::{self, END_MARK, FramePlace, ParsedFrame};
 use super::{Log, LogError, LogFiles, io_error, write_error};
 
 /// The default encrypts nothing.
@@ -20,13 +20,6 @@ use super::{Log, LogError, LogFiles, io_error, write_error};
 pub struct LogKeys {
     pub keyring: Keyring,
     pub data_dir_id: u64,
-}
-
-/// Where a frame begins.
-#[derive(Clone, Copy)]
-pub struct FramePlace {
-    pub segment: u64,
-    pub offset: u64,
 }
 
 impl LogKeys {

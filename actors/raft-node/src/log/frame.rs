@@ -7,8 +7,6 @@ use prost::Message;
 use quorate_proto::quorate::LogBatch;
 use quorate_runtime::encryption::RECORD_OVERHEAD_BYTES;
 
-use super::encryption::FramePlace;
-
 pub const HEADER_BYTES: usize = 12;
 /// The segment's length and the end mark, each a tag and a varint.
 const TRAILER_BYTES_MAX: usize = 13;
@@ -16,6 +14,13 @@ const TRAILER_BYTES_MAX: usize = 13;
 pub const END_MARK: u8 = 127;
 /// What a disk writes whole or not at all.
 const SECTOR_BYTES: usize = 512;
+
+/// Where a frame begins.
+#[derive(Clone, Copy)]
+pub struct FramePlace {
+    pub segment: u64,
+    pub offset: u64,
+}
 
 /// Covers the place, so that a frame is valid only where it was written.
 fn header_checksum(segment: u64, offset: u64, length_and_checksum: &[u8]) -> [u8; 4] {

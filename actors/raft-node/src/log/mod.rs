@@ -46,7 +46,7 @@ use quorate_proto::quorate::log_record::Kind;
 use quorate_runtime::encryption::{KeyError, Sealer};
 use quorate_runtime::{Fault, Stopwatch};
 
-use encryption::FramePlace;
+use frame::FramePlace;
 use index::EntryIndex;
 use retention::LogRetention;
 
