@@ -120,7 +120,7 @@ const CONFIG_FILE: &str =
 pub fn help() -> String {
     let mut text = format!(
         "Usage: quorate [flags]\n       \
-         quorate COMMAND: check, snapshot, defrag, hashkv, gateway, grpc-proxy; see `quorate help`\n\n\
+         quorate COMMAND, such as check, snapshot, backup, undo or limit; `quorate help` lists all\n\n\
          Runs one member of a Quorate cluster. Each flag is also a key of the YAML file, and\n\
          an environment variable: --data-dir is ETCD_DATA_DIR.\n\n  \
          --config-file\n      {CONFIG_FILE}\n  \

@@ -130,6 +130,13 @@ impl Catalog {
         (chain, end)
     }
 
+    /// The objects that a restore of the latest moment reads.
+    pub fn latest_chain(&self) -> Vec<String> {
+        let Some(full) = self.fulls.last() else { return Vec::new() };
+        let segments = self.chain(*full).0.into_iter().map(|segment| segment.to_string());
+        [full.to_string()].into_iter().chain(segments).collect()
+    }
+
     /// From when to when any moment can be restored, oldest first.
     pub fn spans(&self) -> Vec<(Moment, Moment)> {
         let mut spans: Vec<(Moment, Moment)> = Vec::new();

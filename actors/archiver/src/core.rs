@@ -6,6 +6,8 @@
 //!
 //! Objects that lack the current encryption key are rewritten, a batch at a time. One that fails is left
 //! until the next listing, so that it does not hold up the rest.
+//!
+//! If the latest moment needs an object that is damaged, or whose key this member lacks, a full backup is due.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -53,7 +55,21 @@ pub enum Input {
     SegmentsSaved(Vec<SegmentObject>, SegmentsEnd),
     Deleted,
     /// The objects that were tried, each with its new copy.
-    Rekeyed(Vec<(String, Result<ObjectCopy, ()>)>),
+    Rekeyed(Vec<(String, Result<ObjectCopy, RekeyError>)>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RekeyError {
+    #[error("{0}")]
+    Damaged(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<String> for RekeyError {
+    fn from(cause: String) -> Self {
+        Self::Failed(cause)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +87,8 @@ pub struct Effects {
     pub saved: Option<Moment>,
     /// Why some moments can never be restored.
     pub broken: Option<String>,
+    /// The first object that this member has no key for, and why.
+    pub unreadable: Option<(String, String)>,
 }
 
 #[derive(Default)]
@@ -95,6 +113,7 @@ pub struct Core {
     saved_while_listing: Option<FullObject>,
     ticks_until_full: u32,
     failed_to_rekey: BTreeSet<String>,
+    damaged: BTreeSet<String>,
 }
 
 impl Core {
@@ -111,6 +130,7 @@ impl Core {
             saved_while_listing: None,
             ticks_until_full,
             failed_to_rekey: BTreeSet::new(),
+            damaged: BTreeSet::new(),
         }
     }
 
@@ -164,6 +184,11 @@ impl Core {
         (self.catalog, self.listed_ms) = (catalog, Some(unix_ms));
         self.saved_while_listing.take().into_iter().for_each(|full| self.add_saved(full));
         self.failed_to_rekey.clear();
+        effects.unreadable =
+            self.catalog.stale(self.config.keys.current_id()).find_map(|(object, _)| {
+                let copy = self.catalog.copy_of(object);
+                Some((copy.stored_name(object), self.config.keys.find(copy.key).err()?.to_string()))
+            });
         let cause = match self.catalog.gap() {
             Some((first, last)) => {
                 Some(format!("the store lacks the segments for entries {first} to {last}"))
@@ -209,13 +234,24 @@ impl Core {
         }
     }
 
-    fn rekeyed(&mut self, outcomes: Vec<(String, Result<ObjectCopy, ()>)>, effects: &mut Effects) {
+    fn rekeyed(
+        &mut self,
+        outcomes: Vec<(String, Result<ObjectCopy, RekeyError>)>,
+        effects: &mut Effects,
+    ) {
         self.running.rekey = false;
         let has_failed = outcomes.iter().any(|(_, outcome)| outcome.is_err());
         for (object, outcome) in outcomes {
             match outcome {
                 Ok(copy) => self.catalog.rewritten(&object, copy),
-                Err(()) => drop(self.failed_to_rekey.insert(object)),
+                Err(error) => {
+                    if let RekeyError::Damaged(cause) = error
+                        && self.damaged.insert(object.clone())
+                    {
+                        effects.broken = Some(cause);
+                    }
+                    self.failed_to_rekey.insert(object);
+                }
             }
         }
         if !has_failed && self.listed_ms.is_some() {
@@ -238,6 +274,13 @@ impl Core {
         Some(ArchiveJob::Rekey(stale.take(count).collect()))
     }
 
+    fn can_restore_latest(&self) -> bool {
+        self.catalog.latest_chain().iter().all(|object| {
+            !self.damaged.contains(object)
+                && self.config.keys.find(self.catalog.copy_of(object).key).is_ok()
+        })
+    }
+
     fn start_jobs(&mut self, unix_ms: u64, Effects { jobs, .. }: &mut Effects) {
         let start = |running: &mut bool| !std::mem::replace(running, true);
         if self.listed_ms.is_none() {
@@ -250,7 +293,7 @@ impl Core {
         let Config { full_interval, retention, .. } = self.config;
         let newest_ms = self.catalog.fulls.last().map_or(0, |full| full.0.unix_ms);
         let is_due = u128::from(unix_ms.saturating_sub(newest_ms)) >= full_interval.as_millis();
-        if (self.cursor.is_none() || is_due)
+        if (self.cursor.is_none() || is_due || !self.can_restore_latest())
             && self.ticks_until_full == 0
             && start(&mut self.running.full)
         {
@@ -363,13 +406,34 @@ mod tests {
         let (mut core, effects) = after_listing_with(keys, stored, 1000);
         let full = FullObject(at(10)).to_string();
         assert_eq!((batch(effects), core.stale_objects()), (vec![full.clone()], Some(4)));
-        assert_eq!(core.handle(Input::Rekeyed(vec![(full, Err(()))]), NOW_MS).jobs, []);
+        assert_eq!(
+            core.handle(Input::Rekeyed(vec![(full, Err(String::new().into()))]), NOW_MS).jobs,
+            []
+        );
         let segments = batch(core.handle(Input::Tick, NOW_MS));
         assert_eq!(segments.len(), 2);
         let outcomes = segments.into_iter().map(|name| (name, Ok(rewritten))).collect();
         assert_eq!(core.handle(Input::Rekeyed(outcomes), NOW_MS).jobs, []);
         core.handle(saved(41, 50, SegmentsEnd::UpToDate), NOW_MS);
         assert_eq!(core.stale_objects(), Some(2));
+    }
+
+    #[test]
+    fn a_full_backup_replaces_a_chain_that_is_under_a_lost_key_or_is_found_damaged() {
+        let keys = || Keyring::new(vec![EncryptionKey::random()], Plaintext::Read);
+        let mut stored = Catalog::default();
+        stored.add(&ObjectCopy::first(Some(KeyId(1))).stored_name(&FullObject(at(10)).to_string()));
+        let (mut core, effects) = after_listing_with(keys(), stored, 1000);
+        assert_eq!(effects.jobs[0], ArchiveJob::SaveFull);
+        assert!(effects.unreadable.unwrap().1.contains("0000000000000001"));
+        core.handle(Input::FullSaved(Ok(FullObject(at(20)))), NOW_MS);
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, []);
+
+        let (mut core, effects) = after_listing_with(keys(), catalog(&[10], &[]), 1000);
+        assert!(!effects.jobs.contains(&ArchiveJob::SaveFull));
+        let outcome = (FullObject(at(10)).to_string(), Err(RekeyError::Damaged("altered".into())));
+        assert_eq!(core.handle(Input::Rekeyed(vec![outcome]), NOW_MS).broken.unwrap(), "altered");
+        assert_eq!(core.handle(Input::Tick, NOW_MS).jobs, [ArchiveJob::SaveFull]);
     }
 
     #[test]

@@ -13,14 +13,14 @@ use quorate_messages::Reply;
 use quorate_messages::archive::ArchiveRequest;
 use quorate_model::{LogIndex, Revision};
 use quorate_proto::quorate::{ArchivedSegment, FullBackupHeader, LogEntry, SegmentCheck};
-use quorate_runtime::encryption::{Keyring, ScratchWriter};
+use quorate_runtime::encryption::{Altered, Keyring, ScratchWriter};
 use quorate_runtime::{Clock, Fault, Inbox};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::catalog::{Catalog, FullObject, Moment, SegmentObject};
 use crate::copies::{ObjectCopy, write_copy};
-use crate::core::SegmentsEnd;
+use crate::core::{RekeyError, SegmentsEnd};
 use crate::location::Archive;
 use crate::objects::{encode_segment, write_full};
 
@@ -100,17 +100,18 @@ impl HistoryWriter {
         &self,
         object: &str,
         mut copies: BTreeSet<ObjectCopy>,
-    ) -> Result<ObjectCopy, String> {
+    ) -> Result<ObjectCopy, RekeyError> {
         let mut kept = copies.pop_last().unwrap_or_default();
         if kept.key != self.keys.current_id() {
             copies.insert(kept);
             kept = self.rewrite(object, kept).await?;
         }
         let lesser = Vec::from_iter(copies.iter().map(|copy| copy.stored_name(object)));
-        self.archive.delete(&self.history, &lesser).await.map(|()| kept)
+        self.archive.delete(&self.history, &lesser).await?;
+        Ok(kept)
     }
 
-    async fn rewrite(&self, object: &str, old: ObjectCopy) -> Result<ObjectCopy, String> {
+    async fn rewrite(&self, object: &str, old: ObjectCopy) -> Result<ObjectCopy, RekeyError> {
         let mut stored = ScratchWriter::create(&self.spool_dir)
             .map_err(|error| format!("{}: {error}", self.spool_dir.display()))?;
         let old_name = old.stored_name(object);
@@ -124,9 +125,14 @@ impl HistoryWriter {
             })?;
             io::Result::Ok(file)
         };
-        let file = blocking(|| transcribe().map_err(|error| error.to_string())).await?;
+        let file = blocking(|| Ok(transcribe())).await?.map_err(|error| {
+            let is_altered = error.get_ref().is_some_and(|cause| cause.is::<Altered>());
+            let cause = format!("{old_name}: {error}");
+            if is_altered { RekeyError::Damaged(cause) } else { RekeyError::Failed(cause) }
+        })?;
         let new = old.next(self.keys.current_id());
-        self.archive.upload(&self.history, &new.stored_name(object), file).await.map(|()| new)
+        self.archive.upload(&self.history, &new.stored_name(object), file).await?;
+        Ok(new)
     }
 
     pub async fn list(&self) -> Result<Catalog, String> {
@@ -162,7 +168,11 @@ impl HistoryWriter {
         .await?;
         self.prepare().await?;
         self.archive.upload(&self.history, &self.first_name(full), file).await?;
-        tracing::info!(object = %full, revision = full.0.revision.0, "saved a full backup");
+        tracing::info!(
+            object = self.first_name(full),
+            revision = full.0.revision.0,
+            "saved a full backup"
+        );
         Ok(full)
     }
 

@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::azure::MicrosoftAzureBuilder;
+use object_store::client::ClientConfigKey;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -99,10 +100,17 @@ impl Archive {
                 (Arc::new(LocalFileSystem::new().with_fsync(true)), prefix)
             }
             ArchiveUrl::Bucket { scheme, bucket, prefix } => {
+                if *scheme == "s3" {
+                    check_s3_endpoint(&AmazonS3Builder::from_env())?;
+                }
                 (bucket_at(scheme, bucket).map_err(text)?, prefix.clone())
             }
         };
         Ok(Self { url: url.clone(), store, prefix })
+    }
+
+    pub fn url(&self) -> &ArchiveUrl {
+        &self.url
     }
 
     fn path(&self, history: &str, name: &str) -> Path {
@@ -244,6 +252,22 @@ impl Archive {
     }
 }
 
+/// The library's own errors come with the first request, and name no variable.
+fn check_s3_endpoint(settings: &AmazonS3Builder) -> Result<(), &'static str> {
+    let allows_http =
+        settings.get_config_value(&AmazonS3ConfigKey::Client(ClientConfigKey::AllowHttp));
+    let Some(endpoint) = settings.get_config_value(&AmazonS3ConfigKey::Endpoint) else {
+        return Ok(());
+    };
+    match endpoint.to_lowercase().split_once("://") {
+        Some(("http", _)) if allows_http.is_none_or(|allows| allows == "false") => {
+            Err("AWS_ENDPOINT has no TLS; set AWS_ALLOW_HTTP=true to accept that")
+        }
+        Some(("http" | "https", _)) => Ok(()),
+        _ => Err("AWS_ENDPOINT must begin with https:// or http://"),
+    }
+}
+
 fn bucket_at(scheme: &str, bucket: &str) -> object_store::Result<Arc<dyn ObjectStore>> {
     // The archiver tries again by itself, and somebody waits for a command.
     let retry = RetryConfig {
@@ -273,6 +297,21 @@ fn bucket_at(scheme: &str, bucket: &str) -> object_store::Result<Arc<dyn ObjectS
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_endpoint_that_cannot_work_is_refused_by_its_variable() {
+        let check = |endpoint: &str, allows_http| {
+            check_s3_endpoint(
+                &AmazonS3Builder::new().with_endpoint(endpoint).with_allow_http(allows_http),
+            )
+        };
+        assert!(check("http://127.0.0.1:1", false).unwrap_err().contains("AWS_ALLOW_HTTP"));
+        assert!(check("127.0.0.1:1", true).unwrap_err().contains("must begin with"));
+        assert_eq!(
+            [check("http://127.0.0.1:1", true), check("https://127.0.0.1:1", false)],
+            [Ok(()); 2]
+        );
+    }
 
     #[test]
     fn a_url_is_read_as_people_write_it_or_refused_without_being_repeated() {

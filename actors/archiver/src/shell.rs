@@ -72,6 +72,8 @@ impl Archiver {
     pub fn new(config: Config, inputs: Inputs, outputs: Outputs, m: &Metrics, halt: &Halt) -> Self {
         let interval = m.gauge("quorate_backup_interval_seconds", "How often changes are saved.");
         interval.set(config.interval.as_secs_f64().ceil() as i64);
+        let place = m.gauges("quorate_backup_info", "1 for this member's backup URL.", &["url"]);
+        place.with_label_values(&[outputs.archive.url().to_string()]).set(1);
         let metrics = ArchiveMetrics {
             saved: m.gauge(
                 "quorate_backup_last_saved_timestamp_seconds",
@@ -173,7 +175,7 @@ impl Archiver {
 
     fn step(&mut self, input: Input, ctx: &mut Context<Self>) {
         let Some(leading) = &mut self.leading else { return };
-        let (Effects { jobs, saved, broken }, before) =
+        let (Effects { jobs, saved, broken, unreadable }, before) =
             (leading.core.handle(input, unix_ms()), leading.state);
         if let Some(saved) = saved {
             (leading.state.saved_index, leading.state.saved_unix_ms) =
@@ -182,6 +184,9 @@ impl Archiver {
         if let Some(stale) = leading.core.stale_objects() {
             leading.state.key_id = self.config.keys.current_id().map_or(0, |key| key.0);
             leading.state.stale_objects = stale as u64;
+        }
+        if let Some((object, cause)) = unreadable {
+            tracing::warn!(object, cause, "this member cannot read all of the continuous backup");
         }
         if let Some(cause) = broken {
             tracing::error!(
@@ -241,11 +246,10 @@ async fn run(writer: HistoryWriter, job: ArchiveJob, failures: IntCounter) -> In
             let rekey = async |(object, copies): (String, _)| {
                 let outcome = writer.rekey(&object, copies).await;
                 has_failed.set(has_failed.get() || outcome.is_err());
-                let outcome = outcome.map_err(|cause| format!("{object}: {cause}"));
-                (
-                    object,
-                    outcome.map_err(failed("rewrite an object for its new encryption setting")),
-                )
+                if let Err(cause) = &outcome {
+                    failed("rewrite an object for its new encryption setting")(cause.to_string());
+                }
+                (object, outcome)
             };
             let wanted = stream::iter(objects.into_iter().take_while(|_| !has_failed.get()));
             Input::Rekeyed(wanted.map(&rekey).buffer_unordered(REKEYS_IN_FLIGHT).collect().await)

@@ -30,6 +30,7 @@ const SEGMENTS_IN_FLIGHT: usize = 4;
 
 pub struct Rebuilt {
     pub store: ReadView,
+    pub history: String,
     /// Of the last segment or full backup that was used whole.
     pub unix_ms: u64,
     /// Newer full backups that are damaged.
@@ -83,7 +84,7 @@ pub fn rebuild(
                 "Warning: {count} of the objects were not encrypted, so no key vouches for them"
             );
         }
-        return Ok(Rebuilt { store, unix_ms, passed_over, scratch });
+        return Ok(Rebuilt { store, history, unix_ms, passed_over, scratch });
     }
     Err(not_covered(catalog, &passed_over, goal))
 }

@@ -75,7 +75,7 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
         ("disk space", each(&disk_space)),
         ("compaction", each(&|name, answers| compaction(name, answers, now_s))),
         ("backup", backup(&up, now_s)),
-        ("encryption", encryption(&up)),
+        ("encryption", encryption(&up, survey.len())),
         ("watchers", each(&watchers)),
         (
             "fsync",
@@ -295,14 +295,23 @@ fn backup(up: &[(String, &MemberAnswers)], now_s: i64) -> Vec<Note> {
     notes.extend(up.iter().filter(|(_, answers)| lacks_url(answers)).map(|(name, _)| {
         problem(
             Warn,
-            format!("nothing is saved while {name} leads"),
+            format!("{name} has no backup URL, and would save nothing as the leader"),
             "Give every member --backup-url.",
         )
     }));
+    let pages = up.iter().filter_map(|(_, answers)| answers.metrics.as_ref().ok());
+    let urls =
+        pages.flat_map(|page| page.gauges("quorate_backup_info", "url").filter_map(|(url, _)| url));
+    let urls = Vec::from_iter(std::collections::BTreeSet::from_iter(urls));
+    if urls.len() > 1 {
+        let detail =
+            format!("the members save to different URLs: {}", crate::printable(&urls.join(", ")));
+        notes.push(problem(Warn, detail, "Give every member the same --backup-url."));
+    }
     notes
 }
 
-fn encryption(up: &[(String, &MemberAnswers)]) -> Vec<Note> {
+fn encryption(up: &[(String, &MemberAnswers)], members: usize) -> Vec<Note> {
     let pages =
         up.iter().filter_map(|(name, answers)| Some((name, answers.metrics.as_ref().ok()?)));
     let (mut keys, mut notes) = (Vec::new(), Vec::new());
@@ -339,7 +348,16 @@ fn encryption(up: &[(String, &MemberAnswers)]) -> Vec<Note> {
             )
         }
         None => fine("unknown"),
+        Some((_, "none")) if keys.len() < members => fine("off on the members that answered"),
         Some((_, "none")) => fine("off"),
+        Some((_, key)) if keys.len() < members => problem(
+            Warn,
+            format!(
+                "only {} of {members} members have said that they write with key {key}",
+                keys.len()
+            ),
+            "Keep the old keys until every member answers.",
+        ),
         Some((_, key)) => fine(format!("all data is under key {key}")),
     });
     notes

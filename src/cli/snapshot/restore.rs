@@ -96,6 +96,9 @@ impl Restore {
         };
         let go_on = || source.interruption.check();
         if let Some(path) = &self.to_file {
+            if !Destination::is_stdout(path) && path.is_file() {
+                return Err(about(path, "it exists already; remove it, or name another").into());
+            }
             let destination = Destination::open(path).map_err(|error| about(path, error))?;
             let (rebuilt, mut out) = (rebuilt()?, BufWriter::new(destination.file()));
             backup::write_snapshot(&rebuilt.store, &mut out, &go_on)

@@ -39,7 +39,11 @@ impl UndoResult {
     }
 }
 
-pub async fn apply(cluster: &RemoteCluster, plan: &UndoPlan) -> Result<ExitCode, String> {
+pub async fn apply(
+    cluster: &RemoteCluster,
+    plan: &UndoPlan,
+    advice: &str,
+) -> Result<ExitCode, String> {
     let (bar, mut result) = (progress::counter("Undoing", plan.len()), UndoResult::default());
     let mut changes =
         plan.changes()?.filter(|change| !change.as_ref().is_ok_and(|c| c.is_skipped)).peekable();
@@ -52,17 +56,18 @@ pub async fn apply(cluster: &RemoteCluster, plan: &UndoPlan) -> Result<ExitCode,
             batch.push(change?);
         }
         write(cluster, &batch, &mut result).await.map_err(|cause| {
-            format!("{cause}. {} of {} changes are known to be made; run it again, with --to-revision, to finish", result.made, plan.len())
+            format!(
+                "{cause}. {} of {} changes are known to be made; {advice}",
+                result.made,
+                plan.len()
+            )
         })?;
         bar.inc(batch.len() as u64);
     }
     drop(bar);
     let printed = output::print(&format!("Made {} of {} changes.\n", result.made, plan.len()));
     if result.left > 0 {
-        return Err(format!(
-            "keys left as they are, since they or their leases have changed meanwhile: {}",
-            result.left
-        ));
+        return Err(format!("keys left as they are, for the reasons above: {}", result.left));
     }
     Ok(printed)
 }
@@ -105,9 +110,15 @@ async fn write(
             (Err(RemoteError::Refused(Error::LeaseNotFound)), [one]) => {
                 result.leave(one, "its lease has ended meanwhile")
             }
+            (Err(RemoteError::Refused(Error::PermissionDenied)), [one]) if one.lease != 0 => {
+                result.leave(one, "permission is denied for it, or for another key of its lease")
+            }
             (
                 Err(RemoteError::Refused(
-                    Error::LeaseNotFound | Error::TooManyOps | Error::RequestTooLarge,
+                    Error::LeaseNotFound
+                    | Error::PermissionDenied
+                    | Error::TooManyOps
+                    | Error::RequestTooLarge,
                 )),
                 [_, _, ..],
             ) => {

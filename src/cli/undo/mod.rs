@@ -8,6 +8,7 @@ mod apply;
 mod pages;
 mod plan;
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::io::{BufRead, IsTerminal};
 use std::os::unix::ffi::OsStringExt;
@@ -16,7 +17,9 @@ use std::sync::Arc;
 
 use quorate_archiver::Goal;
 use quorate_model::text::unescape;
-use quorate_model::{Error, KeyRange, Revision};
+use quorate_model::{ClusterId, Error, KeyRange, Revision};
+use quorate_proto::etcdserverpb::StatusRequest;
+use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::quoratepb::RevisionAtRequest;
 use quorate_proto::quoratepb::inspect_client::InspectClient;
 use quorate_standby::RemoteCluster;
@@ -24,6 +27,7 @@ use quorate_standby::RemoteCluster;
 use super::archive::{ArchiveSource, GoalFlags, Rebuilt, rebuild, show_time};
 use super::connection::ConnectionFlags;
 use super::members::call_any;
+use super::output::Format;
 use super::progress::Interruption;
 use super::{CommandResult, KeyFlag, output};
 use crate::net::client::GrpcConnector;
@@ -44,7 +48,7 @@ pub struct UndoFlags {
     /// Takes the past from this continuous backup, and so reaches past compaction
     #[arg(long, value_name = "URL")]
     from: Option<String>,
-    /// Which history, if the URL has several
+    /// Which history, if the URL has several, or if it is another cluster's
     #[arg(long, requires = "from")]
     history: Option<String>,
     #[command(flatten)]
@@ -63,7 +67,10 @@ pub struct UndoFlags {
 }
 
 impl UndoFlags {
-    pub fn run(self) -> CommandResult {
+    pub fn run(self, format: Format) -> CommandResult {
+        if format != Format::Simple {
+            return Err("undo has only one format of output; leave out --write-out".into());
+        }
         let prefix = self.prefix.into_vec();
         let prefix = if self.escaped {
             unescape(&prefix).ok_or("--prefix has a backslash that begins no escape")?
@@ -87,19 +94,28 @@ impl UndoFlags {
 
         Ok(self.connection.run(async |connector, endpoints| {
             let dial = Arc::new(connector.without_request_timeout());
-            let cluster = RemoteCluster::new(dial, endpoints.to_vec(), 0).reading(keys.start().clone());
+            let cluster =
+                RemoteCluster::new(dial, endpoints.to_vec(), 0).reading(keys.start().clone());
+            let if_interrupted = RefCell::new("interrupted; nothing was changed".to_owned());
             let undo = async {
+                if let Some(rebuilt) = rebuilt.as_ref().filter(|_| self.history.is_none()) {
+                    check_origin(&rebuilt.history, connector, endpoints).await?;
+                }
                 let now = cluster.revision().await?;
                 let (past, revision) = match &rebuilt {
                     Some(Rebuilt { store, .. }) => (PageSource::Backup(store), store.revision()),
-                    None => (PageSource::Cluster(&cluster), revision_of(goal, connector, endpoints).await?),
+                    None => (
+                        PageSource::Cluster(&cluster),
+                        revision_of(goal, connector, endpoints).await?,
+                    ),
                 };
                 if rebuilt.is_none() && revision > now {
                     return Err(format!("the cluster is only at revision {now}"));
                 }
                 let past = KeyPages::new(past, &keys, revision);
                 let present = KeyPages::new(PageSource::Cluster(&cluster), &keys, Revision(0));
-                let plan = UndoPlan::make(&cluster, past, present, self.without_lost_leases).await?;
+                let plan =
+                    UndoPlan::make(&cluster, past, present, self.without_lost_leases).await?;
                 plan.show(revision, self.dry_run)?;
                 if self.dry_run || plan.is_empty() {
                     return Ok(ExitCode::SUCCESS);
@@ -108,14 +124,33 @@ impl UndoFlags {
                     return Err("nothing was changed".into());
                 }
                 output::print(&format!("To take this back, undo to revision {now}.\n"));
-                apply::apply(&cluster, &plan).await
+                let from = if rebuilt.is_some() { "the same --from and " } else { "" };
+                let advice = format!("to finish, run it again with {from}--to-revision {revision}");
+                if_interrupted.replace(format!("interrupted; {advice}"));
+                apply::apply(&cluster, &plan, &advice).await
             };
             tokio::select! {
                 ended = undo => ended,
-                _ = interruption.wait() => Err("interrupted; run it again, with --to-revision, to finish".into()),
+                _ = interruption.wait() => Err(if_interrupted.take()),
             }
         })?)
     }
+}
+
+/// A mistyped URL would otherwise replace the keys with those of another cluster.
+async fn check_origin(
+    history: &str,
+    connector: &GrpcConnector,
+    endpoints: &[String],
+) -> Result<(), String> {
+    let ask = async |connection| MaintenanceClient::new(connection).status(StatusRequest {}).await;
+    let status = call_any(connector, endpoints, ask).await.map(tonic::Response::into_inner);
+    let doubt = match status.map(|status| ClusterId(status.header.unwrap_or_default().cluster_id)) {
+        Ok(own) if history.starts_with(&format!("{own}-")) => return Ok(()),
+        Ok(own) => format!("the backup is of another cluster than this one, {own}"),
+        Err(cause) => format!("cannot tell whether the backup is of this cluster: {cause}"),
+    };
+    Err(format!("{doubt}; to use it all the same, add --history {}", crate::printable(history)))
 }
 
 async fn revision_of(
@@ -141,7 +176,13 @@ async fn revision_of(
                 show_time(unix_ms)
             ),
         });
-    Ok(Revision(found?.into_inner().revision))
+    match found?.into_inner().revision {
+        1 => Err(format!(
+            "{} is before the cluster's first write; to delete all under the prefix, give --to-revision 1",
+            show_time(unix_ms)
+        )),
+        revision => Ok(Revision(revision)),
+    }
 }
 
 async fn is_confirmed() -> bool {

@@ -85,7 +85,9 @@ func readableSecrets(s server, a archive) (found []string) {
 		unpacked, _ := io.ReadAll(decoder) // Most files are not compressed.
 		decoder.Close()
 		for _, secret := range secrets {
-			if bytes.Contains(stored, []byte(secret)) || bytes.Contains(unpacked, []byte(secret)) {
+			// The log has a hash in base64, as the API carries it.
+			inBase64 := base64.StdEncoding.EncodeToString([]byte(secret[:6]))
+			if both := string(stored) + string(unpacked); strings.Contains(both, secret) || strings.Contains(both, inBase64) {
 				found = append(found, secret+" in "+path)
 			}
 		}

@@ -163,3 +163,34 @@ func TestUndoNeedsTheRightsToItsPrefixAndNoOthers(t *testing.T) {
 		require.Equal(t, want, s.values("app/"))
 	}
 }
+
+func TestUndoRefusesAnotherClustersBackupAndATimeBeforeTheFirstWriteUnlessTold(t *testing.T) {
+	t.Parallel()
+	other, a := startSaving(t, cluster.Settings{"initial-cluster-token": "other"})
+	history := a.awaitSaved(other.fill())[0].History
+	s, tooEarly := start(t), timeBetweenWrites()
+	now := s.put("app/own", "v")
+	from := []string{"--from=" + a.url, toRevision(other.revision()), "--yes"}
+
+	require.Contains(t, s.undo("app/", from...).fails(), "of another cluster")
+	require.Contains(t, s.undo("app/", toTime(tooEarly), "--yes").fails(), "before the cluster's first write")
+	require.Contains(t, quorate(t, "snapshot", "restore", a.url, "--to-file", a.restoreFile()).fails(), "exists already")
+	require.Equal(t, now, s.revision())
+	s.undo("app/", append(from, "--history="+history)...).succeeds()
+	require.Equal(t, beforeMistake, s.values("app/"))
+}
+
+func TestUndoNamesAKeyWhoseLeaseReachesOutsideItsRightsAndPutsBackTheRest(t *testing.T) {
+	t.Parallel()
+	s, ctx := start(t), clustertest.Context(t)
+	require.NoError(t, s.AddUser(ctx, "owner", cluster.Prefix(authpb.Permission_READWRITE, "app/")))
+	require.NoError(t, s.EnableAuth(ctx))
+	shared := s.grant()
+	s.putLeased("app/leased", "v", shared)
+	s.putLeased("elsewhere", "v", shared)
+	revision := s.fill()
+	s.deletePrefix("app/")
+	complaint := s.undo("app/", toRevision(revision), "--yes", "--user=owner:"+cluster.Password("owner")).fails()
+	require.Contains(t, complaint, "another key of its lease: app/leased")
+	require.Equal(t, beforeMistake, s.values("app/"))
+}
