@@ -10,6 +10,7 @@ const API: &[&str] = &[
     "etcdserverpb/maintenance.proto",
     "etcdserverpb/watch.proto",
     "quoratepb/inspect.proto",
+    "quoratepb/limits.proto",
     "quoratepb/standby.proto",
     "v3electionpb/election.proto",
     "v3lockpb/lock.proto",

@@ -52,6 +52,9 @@ impl Kind {
             | Self::FeatureLevel(_)
             | Self::Digest(_)
             | Self::Archived(_)
+            | Self::SetLimit(_)
+            | Self::RemoveLimit(_)
+            | Self::QuotaCount(_)
             | Self::Standby(_)
             | Self::SourceChange(_) => false,
         }
@@ -81,6 +84,9 @@ impl Kind {
             Self::Standby(_) => "StandbyState",
             Self::SourceChange(_) => "SourceChange",
             Self::Archived(_) => "Archived",
+            Self::SetLimit(_) => "SetLimit",
+            Self::RemoveLimit(_) => "RemoveLimit",
+            Self::QuotaCount(_) => "QuotaCount",
             Self::Publish(_) => "ClusterMemberAttrSet",
             Self::Members(_) => "MemberChange",
             Self::Auth(change) => match change.kind {

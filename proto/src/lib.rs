@@ -13,6 +13,7 @@ mod cluster;
 mod codec;
 mod command;
 mod key_value;
+mod limit;
 mod range;
 mod verdict;
 

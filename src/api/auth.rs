@@ -91,7 +91,8 @@ impl AuthService {
                 }
             }
         }
-        with_password(envelope, self.authenticator.log_in(name, password)).await
+        with_password(envelope, self.authenticator.log_in(name, password, envelope.share.id()))
+            .await
     }
 
     async fn submit<T: Subject + Clone>(
@@ -126,7 +127,7 @@ impl Auth for AuthService {
         let user = shorten(&name);
         let issued = self.log_in(&envelope, name, &password).await;
         if let Err(error @ (Error::AuthFailed | Error::NoPasswordUser | Error::PasswordTooLong)) =
-            issued
+            &issued
             && let Some(not_logged) = self.failed_logins.admit()
         {
             let (client, not_logged) =

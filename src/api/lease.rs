@@ -60,7 +60,7 @@ impl Lease for LeaseService {
                     origin.report(
                         &envelope.caller,
                         &request,
-                        answer.as_ref().err().copied(),
+                        answer.as_ref().err().cloned(),
                         &mut span,
                     );
                 }

@@ -15,7 +15,9 @@ use tokio::sync::watch;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::handles::{Callers, Credentials, Lifecycle, MemberStatus, Permissions, Phase};
+use super::handles::{
+    Callers, Credentials, Lifecycle, MemberStatus, Permissions, Phase, UserLimits,
+};
 use super::request::{AdmittedCall, Origin};
 use crate::rpc::{
     Call, CallNotes, Deadlines, Method, Methods, Observers, is_unavailable, request_body,
@@ -29,6 +31,7 @@ pub struct Middleware {
     pub deadlines: Deadlines,
     pub callers: Arc<Callers>,
     pub permissions: Arc<Permissions>,
+    pub limits: Arc<UserLimits>,
     pub status: Arc<MemberStatus>,
     pub lifecycle: Lifecycle,
     pub election_timeout: Duration,
@@ -59,7 +62,7 @@ impl Middleware {
         let deadline = client_deadline.unwrap_or_else(|| self.deadlines.next());
         let (caller, client) =
             (Caller::Anonymous, request.extensions().get().copied().unwrap_or_default());
-        let envelope = Envelope { caller, client, unix_ms: 0, trace, deadline, timeline };
+        let envelope = Envelope { caller, client, trace, timeline, ..Envelope::internal(deadline) };
         let needs_leader = request.headers().get("hasleader").is_some_and(|value| value == "true");
 
         let credentials = Credentials::of(&request);
@@ -69,12 +72,14 @@ impl Middleware {
             match self.admit(method, &credentials, envelope, needs_leader, &call.notes).await {
                 Ok(envelope) => {
                     envelope.timeline.enter(Stage::Receive);
+                    let share = envelope.share.id();
                     request.extensions_mut().insert(AdmittedCall(envelope, call.notes.clone()));
                     if method.descriptor.is_client_streaming() {
                         request.extensions_mut().insert(Arc::new(Origin {
                             method: method.clone(),
                             credentials,
                             client,
+                            share,
                             observers: self.observers.clone(),
                             parent,
                             stream: trace,
@@ -139,6 +144,11 @@ impl Middleware {
         self.permissions
             .authorize(&envelope, |access, caller| method.need.check(access, caller))
             .await?;
+        if let Some(measure) = method.rate
+            && let Some(meter) = self.limits.meter(&envelope.caller)
+        {
+            notes.lock().rates = Some((meter, measure));
+        }
         Ok(envelope)
     }
 

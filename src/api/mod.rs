@@ -19,6 +19,7 @@ mod http;
 mod inspect;
 mod kv;
 mod lease;
+mod limits;
 mod maintenance;
 mod middleware;
 mod request;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use quorate_messages::Envelope;
 use quorate_model::{Caller, ClientAddress, Error};
+use quorate_runtime::fairness::ShareId;
 use quorate_runtime::{Span, Timeline, TraceContext};
 use tonic::{Code, Request, Response, Status};
 
@@ -15,7 +16,7 @@ use crate::telemetry::{Parent, Sampling};
 #[derive(Clone)]
 pub struct AdmittedCall(pub Envelope, pub CallNotes);
 
-/// A request's envelope and message.
+/// A request's envelope and message, unless its caller is past a rate.
 pub fn open<T: Subject>(request: Request<T>) -> Result<(Envelope, T), Status> {
     open_noted(request).map(|(envelope, message, _)| (envelope, message))
 }
@@ -25,7 +26,10 @@ pub fn open_noted<T: Subject>(request: Request<T>) -> Result<(Envelope, T, CallN
     let (_, mut extensions, message) = request.into_parts();
     let AdmittedCall(envelope, notes) =
         extensions.remove().ok_or_else(|| Status::internal("a call has no envelope"))?;
-    message.note(&mut notes.lock());
+    let mut noted = notes.lock();
+    message.note(&mut noted);
+    noted.check_rates()?;
+    drop(noted);
     Ok((envelope, message, notes))
 }
 
@@ -46,6 +50,7 @@ pub struct Origin {
     pub method: Arc<Method>,
     pub credentials: Credentials,
     pub client: ClientAddress,
+    pub share: ShareId,
     pub parent: Parent,
     pub stream: TraceContext,
     pub callers: Arc<Callers>,
@@ -81,5 +86,8 @@ impl Origin {
         let (method, spent) = (&*self.method, Timeline::default().so_far());
         let ended = Ended { method, notes: &notes, code, error: &error, spent, response_bytes: 0 };
         self.observers.request_ended(&ended, span);
+        if code == Code::ResourceExhausted {
+            self.observers.activity.add_refusal(method.descriptor.name(), &notes);
+        }
     }
 }

@@ -12,7 +12,7 @@ use quorate_messages::membership::MembershipRequest;
 use quorate_messages::peer::LeaderCall;
 use quorate_messages::query::StoreQuery;
 use quorate_messages::standby::StandbyRequest;
-use quorate_messages::watch::{CountWatchers, StreamMessage};
+use quorate_messages::watch::{CountShareWatchers, CountWatchers, StreamMessage};
 use quorate_mvcc_store::ReadPool;
 use quorate_proto::etcdserverpb::auth_server::AuthServer;
 use quorate_proto::etcdserverpb::cluster_server::ClusterServer;
@@ -21,9 +21,11 @@ use quorate_proto::etcdserverpb::lease_server::LeaseServer;
 use quorate_proto::etcdserverpb::maintenance_server::MaintenanceServer;
 use quorate_proto::health::health_server::HealthServer;
 use quorate_proto::quoratepb::inspect_server::InspectServer;
+use quorate_proto::quoratepb::limits_server::LimitsServer;
 use quorate_proto::quoratepb::standby_server::StandbyServer;
 use quorate_proto::v3electionpb::election_server::ElectionServer;
 use quorate_proto::v3lockpb::lock_server::LockServer;
+use quorate_runtime::fairness::Contention;
 use quorate_runtime::{Batch, Clock, Inbox, Metrics};
 use quorate_standby::SourceLink;
 use tonic::codec::CompressionEncoding;
@@ -33,20 +35,21 @@ use super::cluster::ClusterService;
 use super::concurrency::{ElectionService, LockService, Queues};
 use super::handles::{
     Admission, Callers, Disks, Leader, LeaseCalls, Lifecycle, Linearizer, MemberStatus,
-    Permissions, Proposer, RequestMetrics, SourceCalls, WatchStreams,
+    Permissions, Proposer, RequestMetrics, Shares, SourceCalls, UserLimits, WatchStreams,
 };
 use super::health::HealthService;
 use super::http::probes::{ProbeMetrics, Probes};
 use super::inspect::{InspectService, PacedWalks};
 use super::kv::{KvService, RangeMetrics};
 use super::lease::LeaseService;
+use super::limits::{LimitsService, register_quota_metrics};
 use super::maintenance::{BackupStreams, MaintenanceService};
 use super::middleware::Middleware;
 use super::standby::StandbyService;
 use super::watch::WatchService;
 use crate::config::Settings;
 use crate::rpc::{
-    Deadlines, Methods, Observers, ResponseBudget, SharedCharges, named, reflection, watch_wire,
+    Deadlines, LimitReports, Methods, Observers, ResponseBudget, named, reflection, watch_wire,
 };
 use crate::telemetry::{AuditLog, RateLimit, Sampling};
 
@@ -59,6 +62,7 @@ pub struct Dependencies {
     pub lessor: Inbox<ListLeases>,
     pub watch_hub: Inbox<StreamMessage>,
     pub watchers: Inbox<CountWatchers>,
+    pub share_watchers: Inbox<CountShareWatchers>,
     pub compactions: Inbox<AwaitCompaction>,
     pub defragment: Inbox<Defragment>,
     pub queries: Inbox<StoreQuery>,
@@ -71,6 +75,7 @@ pub struct Dependencies {
     pub disks: Disks,
     pub lifecycle: Lifecycle,
     pub promotions: PromotionMetrics,
+    pub contention: Arc<Contention>,
     pub clock: Clock,
 }
 
@@ -80,7 +85,8 @@ pub fn build(
     audit: Option<AuditLog>,
     metrics: &Metrics,
 ) -> (Middleware, Probes) {
-    let Dependencies { pool, authenticator, status, disks, lifecycle, clock, .. } = with;
+    let Dependencies { pool, authenticator, status, disks, lifecycle, contention, clock, .. } =
+        with;
     let deadlines = Deadlines { clock, request_timeout: settings.request_timeout() };
     let (budget, requests) = (ResponseBudget::default(), Arc::new(RequestMetrics::new(metrics)));
     let leader = Arc::new(Leader { forwarder: with.forwarder.into() });
@@ -95,12 +101,20 @@ pub fn build(
     let barriers = with.barriers.into();
     let linearizer =
         Arc::new(Linearizer::new(barriers, status.clone(), source.clone(), deadlines, metrics));
+    let (shares, reports) = (Arc::new(Shares::default()), Arc::new(LimitReports::new(metrics)));
+    let user_limits = Arc::new(UserLimits {
+        status: status.clone(),
+        access: access.clone(),
+        reports: reports.clone(),
+        clock,
+        meters: Default::default(),
+    });
     let permissions = Arc::new(Permissions { access, linearizer: linearizer.clone() });
-    let charges = SharedCharges::default();
-    let watches = Arc::new(WatchStreams { hub: with.watch_hub, status: status.clone(), charges });
+    let watches = Arc::new(WatchStreams::new(with.watch_hub, status.clone()));
     let proposer = Arc::new(Proposer {
         raft_node: with.proposals.into(),
-        admission: Admission::default(),
+        admission: Admission::new(contention.clone(), metrics),
+        limits: reports,
         permissions: permissions.clone(),
         status: status.clone(),
         deadlines,
@@ -126,7 +140,11 @@ pub fn build(
         requests,
         ranges: RangeMetrics::new(metrics),
     });
-    let watch = WatchService { streams: watches.clone(), permissions: permissions.clone() };
+    let watch = WatchService {
+        streams: watches.clone(),
+        permissions: permissions.clone(),
+        limits: user_limits.clone(),
+    };
     let leases = Arc::new(LeaseService {
         proposer: proposer.clone(),
         calls: Arc::new(LeaseCalls {
@@ -159,6 +177,16 @@ pub fn build(
         turn: Default::default(),
     });
     let inspect = InspectService { walks, watch_hub: with.watchers, observers: observers.clone() };
+    register_quota_metrics(metrics, pool.reader().clone());
+    let limits = LimitsService {
+        proposer: proposer.clone(),
+        linearizer: linearizer.clone(),
+        pool: pool.clone(),
+        users: user_limits.clone(),
+        shares: shares.clone(),
+        watch_hub: with.share_watchers,
+        election_timeout: settings.election_timeout.0,
+    };
     let maintenance = MaintenanceService {
         proposer: proposer.clone(),
         linearizer: linearizer.clone(),
@@ -217,6 +245,7 @@ pub fn build(
         serve!(LockServer::new(LockService(queues.clone()))),
         serve!(ElectionServer::new(ElectionService(queues))),
         serve!(InspectServer::new(inspect)),
+        serve!(LimitsServer::new(limits)),
         serve!(StandbyServer::new(StandbyService { actor: with.standby })),
         serve!(HealthServer::new(HealthService { lifecycle: lifecycle.clone() })),
     ];
@@ -228,7 +257,14 @@ pub fn build(
         sampling: Arc::new(Sampling::new(settings)),
         observers,
         deadlines,
-        callers: Arc::new(Callers { authenticator, linearizer, client_cert_auth }),
+        callers: Arc::new(Callers {
+            authenticator,
+            linearizer,
+            shares,
+            contention,
+            client_cert_auth,
+        }),
+        limits: user_limits,
         permissions,
         status: status.clone(),
         lifecycle: lifecycle.clone(),

@@ -100,7 +100,15 @@ subjects! {
         note_member(update.id, notes);
         notes.set("member.peer_urls", &*update.peer_ur_ls.join(","));
     };
-    quoratepb::StandbyStatusRequest, quoratepb::RevisionAtRequest => |_, _| ();
+    quoratepb::SetLimitRequest => |set, notes| {
+        if let Some(limit) = &set.limit {
+            notes.set(limit_target(limit.kind()), &*String::from_utf8_lossy(&limit.name));
+            notes.set("warn_only", limit.warn_only);
+            limit.each_max().for_each(|(measure, max)| notes.set(measure.name(), max.min(i64::MAX as u64) as i64));
+        }
+    };
+    quoratepb::RemoveLimitRequest => |remove, notes| notes.set(limit_target(remove.kind()), &*String::from_utf8_lossy(&remove.name));
+    quoratepb::ListLimitsRequest, quoratepb::StandbyStatusRequest, quoratepb::RevisionAtRequest => |_, _| ();
     quoratepb::PromoteRequest => |promote, notes| notes.set("force", promote.force);
     quoratepb::HandOverRequest => |hand_over, notes| notes.set("step", hand_over.step().as_str_name());
     pb::MoveLeaderRequest => |transfer, notes| note_member(transfer.target_id, notes);
@@ -154,6 +162,10 @@ fn note_lease(id: i64, notes: &mut Notes) {
     if notes.details.is_some() {
         notes.set("lease", &*format!("{id:016x}"));
     }
+}
+
+fn limit_target(kind: quoratepb::LimitKind) -> &'static str {
+    if kind == quoratepb::LimitKind::User { "target_user" } else { kind.name() }
 }
 
 fn note_member(id: u64, notes: &mut Notes) {

@@ -77,6 +77,7 @@ pub fn header_of(store: &ReadView) -> Result<FullBackupHeader, StoreError> {
         leases: store.leases()?.iter().map(|lease| (lease.id.0, lease.to_row())).collect(),
         hash: store.hash_history(Revision(0))?.hash,
         digest: store.digest()?,
+        quotas: store.quotas().cloned().collect(),
         ..Default::default()
     })
 }

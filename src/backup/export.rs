@@ -56,7 +56,7 @@ fn small_bucket(store: &ReadView, bucket: &[u8]) -> Result<BucketRows, BackupErr
             .collect(),
         CLUSTER => vec![row(CLUSTER_VERSION, ETCD_VERSION)],
         LEASE => leases(store)?,
-        META => meta(store),
+        META => meta(store)?,
         _ => Vec::new(),
     })
 }
@@ -68,13 +68,13 @@ fn leases(store: &ReadView) -> Result<BucketRows, BackupError> {
         let remaining_s = if spent_s == 0 { 0 } else { (ttl_s - spent_s).max(1) };
         row(
             lease.id.0.to_be_bytes(),
-            EtcdLease { id: lease.id.0, ttl_s, remaining_s }.encode_to_vec(),
+            EtcdLease { id: lease.id.0, ttl_s, remaining_s, owner: lease.owner.0 }.encode_to_vec(),
         )
     });
     Ok(rows.collect())
 }
 
-fn meta(store: &ReadView) -> BucketRows {
+fn meta(store: &ReadView) -> Result<BucketRows, BackupError> {
     let mut rows = vec![
         row(APPLIED_INDEX, store.applied().0.to_be_bytes()),
         row(APPLIED_TERM, store.applied_term().0.to_be_bytes()),
@@ -84,5 +84,9 @@ fn meta(store: &ReadView) -> BucketRows {
         let point = etcd_revision_key(store.compacted(), 0);
         rows.extend([row(FINISHED_COMPACTION, point), row(SCHEDULED_COMPACTION, point)]);
     }
-    rows
+    let limits = store.cluster()?.limits;
+    if !limits.is_empty() {
+        rows.push(row(LIMITS, LimitsRow { limits }.encode_to_vec()));
+    }
+    Ok(rows)
 }

@@ -56,6 +56,7 @@ impl LogReplay {
         for (id, row) in header.leases {
             rebuild.add_lease(LeaseRecord::from_row(LeaseId(id), row))?;
         }
+        header.quotas.into_iter().for_each(|quota| rebuild.add_quota(quota));
         let auth =
             header.auth.into_iter().map(|row| AuthRecord { key: row.key, value: Some(row.value) });
         rebuild.finish(&header.cluster.unwrap_or_default(), auth.collect())?;

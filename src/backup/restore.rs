@@ -6,11 +6,12 @@ use std::time::Duration;
 use prost::Message;
 use quorate_messages::lease::LeaseRecord;
 use quorate_model::access::{Access, Account};
-use quorate_model::{Fence, LeaseId, LogIndex, Revision};
+use quorate_model::{Fence, LeaseId, LeaseOwner, LogIndex, Revision};
 use quorate_mvcc_store::{DatabaseFiles, Rebuild};
 use quorate_proto::authpb::{Role, User};
 use quorate_proto::etcdserverpb::AlarmMember;
 use quorate_proto::quorate::Cluster;
+use quorate_proto::quoratepb::Limit;
 use quorate_runtime::Fault;
 
 use super::schema::*;
@@ -44,10 +45,16 @@ pub fn restore(
     if bump > 0 {
         rebuild.bump(bump)?;
     }
-    each_lease(source, &mut |id, ttl, spent| {
-        [id.0, ttl.as_secs() as i64].iter().for_each(|number| note(&number.to_be_bytes()));
-        rebuild.add_lease(LeaseRecord { id, granted_at: LogIndex(1), ttl, spent })
+    each_lease(source, &mut |lease| {
+        [lease.id.0, lease.ttl.as_secs() as i64]
+            .iter()
+            .for_each(|number| note(&number.to_be_bytes()));
+        rebuild.add_lease(lease)
     })?;
+    if let Some(row) = source.get(META, LIMITS)? {
+        note(&row);
+        cluster.limits = limits(&row)?;
+    }
     source.each(ALARM, &mut |key, _| {
         note(key);
         decode(key, "alarm").map(|alarm| cluster.alarms.push(alarm))
@@ -63,17 +70,26 @@ pub fn restore(
     Ok(Restored { revision, alarms: cluster.alarms, digest })
 }
 
-/// Shows each lease's TTL, and how much of it has passed.
+fn limits(row: &[u8]) -> Result<Vec<Limit>, BackupError> {
+    let LimitsRow { limits } = decode(row, "limit")?;
+    let is_sound = limits.is_sorted_by(|a, b| (a.kind, &a.name) < (b.kind, &b.name))
+        && limits.iter().all(|limit| !limit.name.is_empty());
+    if is_sound { Ok(limits) } else { Err(damaged("its limits are out of order, or lack a name")) }
+}
+
+/// As the log's first entry would have granted them.
 pub fn each_lease(
     source: &dyn Buckets,
-    visit: &mut dyn FnMut(LeaseId, Duration, Duration) -> Result<(), Fault>,
+    visit: &mut dyn FnMut(LeaseRecord) -> Result<(), Fault>,
 ) -> Result<(), BackupError> {
     source.each(LEASE, &mut |_, value| {
-        let EtcdLease { id, ttl_s, remaining_s } = decode(value, "lease")?;
+        let EtcdLease { id, ttl_s, remaining_s, owner } = decode(value, "lease")?;
         let (ttl_s, seconds) =
             (ttl_s.clamp(1, crate::LEASE_TTL_MAX_S), |s: i64| Duration::from_secs(s as u64));
         let spent_s = if (1..ttl_s).contains(&remaining_s) { ttl_s - remaining_s } else { 0 };
-        Ok(visit(LeaseId(id), seconds(ttl_s), seconds(spent_s))?)
+        let (id, ttl, spent, owner) =
+            (LeaseId(id), seconds(ttl_s), seconds(spent_s), LeaseOwner(owner));
+        Ok(visit(LeaseRecord { id, granted_at: LogIndex(1), ttl, spent, owner })?)
     })
 }
 

@@ -22,6 +22,8 @@ pub const APPLIED_INDEX: &[u8] = b"consistent_index";
 pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
 pub const STORAGE_VERSION: &[u8] = b"storageVersion";
+/// Quorate's own, in the meta bucket. etcd passes over it, and keeps it.
+pub const LIMITS: &[u8] = b"quorateLimits";
 pub const APPLIED_TERM: &[u8] = b"term";
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]
@@ -33,6 +35,15 @@ pub struct EtcdLease {
     /// At the last checkpoint, or zero.
     #[prost(int64, tag = "3")]
     pub remaining_s: i64,
+    /// Quorate's own, which etcd passes over.
+    #[prost(fixed64, tag = "100")]
+    pub owner: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct LimitsRow {
+    #[prost(message, repeated, tag = "1")]
+    pub limits: Vec<quorate_proto::quoratepb::Limit>,
 }
 
 /// The number that a revision, or a counter, begins with.

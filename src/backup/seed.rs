@@ -61,7 +61,7 @@ impl LocalData for StandbyData {
         let rows =
             |visit: VisitRow<'_>| Ok(snapshot.each(KEY, &mut |key, value| Ok(visit(key, value)?))?);
         let (table, mut leases) = (auth_table(snapshot)?, Vec::new());
-        each_lease(snapshot, &mut |id, ttl, _| {
+        each_lease(snapshot, &mut |LeaseRecord { id, ttl, .. }| {
             leases.push((id.0, ttl.as_secs() as i64));
             Ok(())
         })?;

@@ -19,6 +19,7 @@ mod gateway;
 mod hashkv;
 mod history;
 mod keys;
+mod limit;
 mod manual;
 mod members;
 mod output;
@@ -98,6 +99,9 @@ enum Command {
     /// Moves a running cluster to Quorate, and back
     #[command(subcommand)]
     Standby(standby::StandbyCommand),
+    /// Bounds what a user may do, or what a prefix may hold
+    #[command(subcommand)]
+    Limit(limit::LimitCommand),
     /// Shows who changed a key, and when
     History(Box<history::HistoryFlags>),
     /// Shows what fills the store, by prefix
@@ -189,8 +193,9 @@ pub fn run() -> ExitCode {
         Command::Hashkv { file, rev, keys } => hashkv::run(&file, rev, &keys, write_out),
         Command::Check(check) => check.run(write_out),
         Command::Backup(backup) => backup.run(write_out),
-        Command::Undo(undo) => undo.run(),
+        Command::Undo(undo) => undo.run(write_out),
         Command::Standby(standby) => standby.run(write_out),
+        Command::Limit(limit) => limit.run(write_out),
         Command::History(history) => history.run(write_out),
         Command::Usage(usage) => usage.run(write_out),
         Command::Top(top) => top.run(write_out),

@@ -52,6 +52,7 @@ enum Measure {
     Bytes,
     Time,
     Errors,
+    Refusals,
     Watchers,
     Lag,
 }
@@ -67,6 +68,8 @@ struct ShownActivity {
     /// The time that calls took, added up.
     time_ms_per_second: f64,
     errors_per_second: f64,
+    /// Those of the errors that a limit, the quota or overload has caused.
+    refusals_per_second: f64,
     watchers: u64,
     lag: u64,
 }
@@ -78,6 +81,7 @@ impl ShownActivity {
             Measure::Bytes => self.bytes_per_second,
             Measure::Time => self.time_ms_per_second,
             Measure::Errors => self.errors_per_second,
+            Measure::Refusals => self.refusals_per_second,
             Measure::Watchers => self.watchers as f64,
             Measure::Lag => self.lag as f64,
         }
@@ -86,18 +90,32 @@ impl ShownActivity {
 
 impl TableRow for ShownActivity {
     const HEADINGS: &[&str] = &[
-        "USER", "CLIENT", "METHOD", "CALLS/S", "BYTES/S", "MS/S", "ERR/S", "WATCH", "LAG", "PREFIX",
+        "USER",
+        "CLIENT",
+        "METHOD",
+        "CALLS/S",
+        "BYTES/S",
+        "MS/S",
+        "ERR/S",
+        "REFUSED/S",
+        "WATCH",
+        "LAG",
+        "PREFIX",
     ];
 
     fn cells(&self) -> Vec<String> {
         let [user, client, method, prefix] = [&self.user, &self.client, &self.method, &self.prefix]
             .map(|name| crate::printable(name));
-        let [calls, time, errors] =
-            [self.calls_per_second, self.time_ms_per_second, self.errors_per_second]
-                .map(|rate| format!("{rate:.1}"));
+        let [calls, time, errors, refusals] = [
+            self.calls_per_second,
+            self.time_ms_per_second,
+            self.errors_per_second,
+            self.refusals_per_second,
+        ]
+        .map(|rate| format!("{rate:.1}"));
         let [watchers, lag] = [self.watchers, self.lag].map(|count| count.to_string());
         let bytes = output::size(self.bytes_per_second as u64);
-        vec![user, client, method, calls, bytes, time, errors, watchers, lag, prefix]
+        vec![user, client, method, calls, bytes, time, errors, refusals, watchers, lag, prefix]
     }
 }
 
@@ -120,6 +138,7 @@ fn add_up(reports: Vec<TopResponse>, by: &[Dimension], sort: Measure) -> Vec<Sho
             sum.bytes_per_second += rate(row.bytes);
             sum.time_ms_per_second += rate(row.time_us) / 1000.0;
             sum.errors_per_second += rate(row.errors);
+            sum.refusals_per_second += rate(row.refusals);
             (sum.watchers, sum.lag) = (sum.watchers + row.watchers, sum.lag.max(row.lag));
         }
     }

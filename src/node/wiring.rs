@@ -18,6 +18,7 @@ use quorate_mvcc_store::{
     StoreSnapshots,
 };
 use quorate_raft_node::{self as raft, LogWriter, RaftNode};
+use quorate_runtime::fairness::Contention;
 use quorate_runtime::thread::{cores, mailbox};
 use quorate_runtime::{Clock, Fault, Halt, Inbox, MailboxMetrics, Metrics};
 use quorate_standby::{self as standby, StandbyActor};
@@ -165,7 +166,8 @@ pub fn start(
     let actor = Hasher::new(halt);
     threads.hash.run(hasher_box, || actor);
 
-    let pool = ReadPool::new(reader.clone(), cores(), metrics, halt);
+    let contention = Arc::new(Contention::new(clock));
+    let pool = ReadPool::new(reader.clone(), cores(), contention.clone(), metrics, halt);
     let actor = QueryRunner::new(pool.clone(), metrics, halt);
     threads.control.run(queries_box, || actor);
 
@@ -192,6 +194,7 @@ pub fn start(
         cluster: cluster_status_rx.clone(),
         access: access_status_rx.clone(),
         raft: raft_status_rx.clone(),
+        contention: contention.clone(),
         clock,
     };
     let outputs = coordinator::Outputs {
@@ -286,6 +289,7 @@ pub fn start(
         lessor: lessor.inbox(),
         watch_hub: watch_hub.inbox(),
         watchers: watch_hub.inbox(),
+        share_watchers: watch_hub.inbox(),
         compactions: store.inbox(),
         defragment: store.inbox(),
         queries: queries.inbox(),
@@ -314,6 +318,7 @@ pub fn start(
         },
         lifecycle: Lifecycle::default(),
         promotions,
+        contention,
         clock,
     };
     Ok(Actors {

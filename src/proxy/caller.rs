@@ -3,10 +3,17 @@
 use tonic::Request;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 
+use crate::rpc::PROXIED_CONNECTION;
 use crate::telemetry::Parent;
 
-const PASSED_ON: [&str; 5] =
-    ["traceparent", "tracestate", "hasleader", "client-api-version", "grpc-timeout"];
+const PASSED_ON: [&str; 6] = [
+    "traceparent",
+    "tracestate",
+    "hasleader",
+    "client-api-version",
+    "grpc-timeout",
+    PROXIED_CONNECTION,
+];
 
 /// All that a member knows a client of the proxy by. Only calls with equal tokens share anything.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]

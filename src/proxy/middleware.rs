@@ -6,12 +6,13 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use http::{Request, Response};
 use quorate_model::Error;
+use quorate_runtime::fairness::Share;
 use quorate_runtime::{Metrics, Stage, Timeline};
 use tokio_util::sync::CancellationToken;
 use tonic::body::Body;
 
 use crate::config::Settings;
-use crate::rpc::{Call, Methods, Observers, Service, request_body};
+use crate::rpc::{Call, Methods, Observers, PROXIED_CONNECTION, Service, request_body};
 use crate::telemetry::Parent;
 
 pub struct ProxyMiddleware {
@@ -31,11 +32,13 @@ impl ProxyMiddleware {
         Self { methods, observers: Arc::new(Observers::new(settings, None)), stopping }
     }
 
-    pub async fn call(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
+    pub async fn call(self: Arc<Self>, mut request: Request<Body>) -> Response<Body> {
         let method = match self.methods.begin(&request) {
             Ok(method) => method,
             Err(unknown) => return unknown.into_http(),
         };
+        let connection = request.extensions().get().map(Share::id).unwrap_or_default();
+        request.headers_mut().insert(PROXIED_CONNECTION, connection.0.into());
         let (timeline, charge) = (Timeline::start(), request_body::charge(&request));
         timeline.enter(Stage::Leader);
         let span = Parent::of(request.headers()).trace().remote_span();

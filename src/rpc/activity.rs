@@ -28,6 +28,7 @@ pub struct Totals {
     pub bytes: u64,
     pub time_us: u64,
     pub errors: u64,
+    pub refusals: u64,
 }
 
 impl Totals {
@@ -36,6 +37,7 @@ impl Totals {
         self.bytes += more.bytes;
         self.time_us += more.time_us;
         self.errors += more.errors;
+        self.refusals += more.refusals;
     }
 
     fn weight(&self) -> u64 {
@@ -66,7 +68,7 @@ impl RowNames {
         self
     }
 
-    fn row(&self, Totals { calls, bytes, time_us, errors }: Totals) -> ActivityRow {
+    fn row(&self, Totals { calls, bytes, time_us, errors, refusals }: Totals) -> ActivityRow {
         let unless_folded = |level, name| if self.folded >= level { "*".into() } else { name };
         ActivityRow {
             method: self.method.clone(),
@@ -77,6 +79,7 @@ impl RowNames {
             bytes,
             time_us,
             errors,
+            refusals,
             ..Default::default()
         }
     }
@@ -123,6 +126,11 @@ impl Activity {
 
     pub fn add(&self, method: &str, notes: &Notes, more: Totals) {
         self.add_at(self.since.elapsed(), method, notes, more);
+    }
+
+    /// For a request on a stream, which goes on.
+    pub fn add_refusal(&self, method: &str, notes: &Notes) {
+        self.add(method, notes, Totals { errors: 1, refusals: 1, ..Totals::default() });
     }
 
     fn add_at(&self, now: Duration, method: &str, notes: &Notes, more: Totals) {

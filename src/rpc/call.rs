@@ -132,7 +132,10 @@ impl Drop for Call {
         let (error, response_bytes) = (&*self.error, self.sent.bytes);
         let ended = Ended { method, notes, code, error, spent, response_bytes };
         let time_us = if method.may_last() { 0 } else { spent.total().as_micros() as u64 };
-        let last = Totals { time_us, errors: ended.has_failed().into(), ..self.unreported(notes) };
+        let (errors, refusals) =
+            (ended.has_failed().into(), (code == Code::ResourceExhausted).into());
+        let last = Totals { time_us, errors, refusals, ..self.unreported(notes) };
+        notes.rates.iter().for_each(|(meter, _)| meter.add_response(response_bytes));
         self.observers.activity.add(method.descriptor.name(), notes, last);
         self.observers.call_ended(&ended, &mut self.span);
     }

@@ -33,7 +33,13 @@ impl Deadlines {
     /// For a request on the member's own authority, which belongs to the trace of `cause`.
     pub fn internal(&self, cause: &Envelope) -> Envelope {
         let (trace, client, timeline) = (cause.trace, cause.client, cause.timeline.clone());
-        Envelope { trace, client, timeline, ..Envelope::internal(self.next()) }
+        Envelope {
+            trace,
+            client,
+            timeline,
+            share: cause.share.clone(),
+            ..Envelope::internal(self.next())
+        }
     }
 
     pub async fn limit<T>(

@@ -7,6 +7,7 @@ use fnv::FnvHashMap;
 use http::{HeaderMap, Request};
 use prometheus::{Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec};
 use prost_reflect::{DescriptorPool, MethodDescriptor};
+use quorate_proto::quoratepb::LimitMeasure;
 use quorate_runtime::Metrics;
 use quorate_standby::CLIENT_LABEL;
 use tonic::{Code, Status};
@@ -50,7 +51,7 @@ const FINITE_STREAMS: [&str; 2] =
 const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
 
 /// These change nothing and administer nothing, so the audit log has them only if it is asked to.
-const READS: [&str; 13] = [
+const READS: [&str; 14] = [
     "Range",
     "RangeStream",
     "Watch",
@@ -63,6 +64,32 @@ const READS: [&str; 13] = [
     "Status",
     "AuthStatus",
     "Top",
+    "RevisionAt",
+    "ListLimits",
+];
+
+/// These count towards a user's rates. Keep-alives, watches, logins and questions about members do not.
+const RATED_WRITES: [&str; 10] = [
+    "Put",
+    "DeleteRange",
+    "Txn",
+    "LeaseGrant",
+    "LeaseRevoke",
+    "Lock",
+    "Unlock",
+    "Campaign",
+    "Proclaim",
+    "Resign",
+];
+const RATED_READS: [&str; 9] = [
+    "Range",
+    "RangeStream",
+    "LeaseTimeToLive",
+    "LeaseLeases",
+    "Leader",
+    "Observe",
+    "History",
+    "Usage",
     "RevisionAt",
 ];
 
@@ -80,6 +107,7 @@ pub struct Method {
     pub is_open_ended: bool,
     pub is_lock_or_election: bool,
     pub is_read: bool,
+    pub rate: Option<LimitMeasure>,
     pub received: Flow,
     pub sent: Flow,
     started: IntCounter,
@@ -167,6 +195,11 @@ impl Methods {
                         && !FINITE_STREAMS.contains(&&*path),
                     is_lock_or_election: QUEUEING.contains(&&*path),
                     is_read: path.starts_with("/grpc.") || READS.contains(&descriptor.name()),
+                    rate: match descriptor.name() {
+                        name if RATED_WRITES.contains(&name) => Some(LimitMeasure::WritesPerSecond),
+                        name if RATED_READS.contains(&name) => Some(LimitMeasure::ReadsPerSecond),
+                        _ => None,
+                    },
                     started: started.with_label_values(&values[..3]),
                     by_version: Default::default(),
                     received: flow(&received, &received_bytes),

@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use quorate_model::text::{KeyDisplay, shorten};
-use quorate_model::{Caller, ClientAddress, KeyRange};
+use quorate_model::{Caller, ClientAddress, Error, KeyRange};
+use quorate_proto::quoratepb::LimitMeasure;
+
+use super::rates::RateMeter;
 
 /// A transaction may name more, which are only counted.
 const OTHER_KEYS_MAX: usize = 127;
@@ -40,6 +43,8 @@ pub struct Notes {
     pub count: Option<i64>,
     pub requests: u64,
     pub request_bytes: u64,
+    /// If the caller has rates that count this call, with what it counts as. Gone once it is refused.
+    pub rates: Option<(Arc<RateMeter>, LimitMeasure)>,
     /// `None` if nothing would show them.
     pub details: Option<Vec<(&'static str, Detail)>>,
 }
@@ -103,6 +108,17 @@ impl Notes {
         if let Some(details) = &mut self.details {
             details.push((name, detail.into()));
         }
+    }
+
+    /// Once the request has been noted, since a transaction may be a read or a write.
+    pub fn check_rates(&mut self) -> Result<(), Error> {
+        let Some((meter, measure)) = &self.rates else { return Ok(()) };
+        let measure = if self.only_reads { LimitMeasure::ReadsPerSecond } else { *measure };
+        meter.admit(measure, self.request_bytes, &self.user).map_err(|(error, limit)| {
+            self.rates = None;
+            self.set("refused_by", Detail::Text(limit));
+            error
+        })
     }
 
     pub fn user_text(&self) -> Option<String> {

@@ -31,6 +31,9 @@ pub fn check(alarms: &[AlarmMember], command: &Kind) -> Result<(), Error> {
             | Kind::FeatureLevel(_)
             | Kind::Digest(_)
             | Kind::Archived(_)
+            | Kind::SetLimit(_)
+            | Kind::RemoveLimit(_)
+            | Kind::QuotaCount(_)
             | Kind::Standby(_)
             | Kind::LeaseCheckpoints(_)
     );

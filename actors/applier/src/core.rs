@@ -10,12 +10,13 @@ use quorate_messages::snapshot::StagedSnapshot;
 use quorate_messages::{Envelope, Outcome};
 use quorate_model::access::Access;
 use quorate_model::text::KeyDisplay;
-use quorate_model::{Author, FeatureLevel, LogIndex, Revision};
+use quorate_model::{Author, Error, FeatureLevel, LogIndex, Revision};
 use quorate_proto::quorate::command::Kind;
 use quorate_proto::quorate::{Cluster, Command, EntryHeader, auth_change};
+use quorate_proto::quoratepb::Limit;
 use quorate_runtime::{Fault, Span, Time};
 
-use crate::{alarms, events, members, phases};
+use crate::{alarms, events, limits, members, phases};
 
 /// Room for this many is made at once. A long queue may be cut into short batches by auth entries.
 const BATCH_ENTRIES_EXPECTED: usize = 256;
@@ -203,7 +204,11 @@ impl Core {
             Kind::DeleteRange(delete) => Action::DeleteRange(delete),
             Kind::Txn(txn) => Action::Txn(txn),
             Kind::Compact(compact) => Action::Compact(Revision(compact.revision)),
-            Kind::LeaseGrant(grant) => Action::LeaseGrant(grant),
+            Kind::LeaseGrant(grant) => {
+                let (owner, bounds) =
+                    limits::of_grant(&self.cluster, step.non_root_account.as_deref());
+                Action::LeaseGrant(grant, owner, bounds)
+            }
             Kind::LeaseRevoke(revoke) => Action::LeaseRevoke(revoke),
             Kind::LeaseExpire(grant) => Action::LeaseExpire(grant),
             Kind::LeaseCheckpoints(checkpoints) => Action::LeaseCheckpoints(checkpoints),
@@ -221,6 +226,17 @@ impl Core {
                 cluster.feature_level = cluster.feature_level.max(level);
                 Outcome::Nothing
             }),
+            Kind::SetLimit(request) => {
+                self.record_limit("set a limit", &step.author, |cluster, access| {
+                    limits::set(cluster, access, request)
+                })
+            }
+            Kind::RemoveLimit(request) => {
+                self.record_limit("removed a limit", &step.author, |cluster, _| {
+                    limits::remove(cluster, &request)
+                })
+            }
+            Kind::QuotaCount(count) => Action::QuotaCount(count),
             Kind::Digest(_) => Action::Digest,
             Kind::Archived(state) => self.record(&step.author, |cluster| {
                 cluster.archive = Some(state.into());
@@ -240,6 +256,22 @@ impl Core {
         Ok((step, None))
     }
 
+    fn record_limit(
+        &mut self,
+        message: &str,
+        author: &Author,
+        change: impl FnOnce(&mut Cluster, &Access) -> Result<Limit, Error>,
+    ) -> Action {
+        match change(Arc::make_mut(&mut self.cluster), &self.access) {
+            Ok(limit) => {
+                events::log_limit(&limit, author, message);
+                self.cluster_changed = true;
+                Action::SaveLimits(Cluster::clone(&self.cluster))
+            }
+            Err(refusal) => Action::NoChange(Err(refusal)),
+        }
+    }
+
     fn record(&mut self, author: &Author, change: impl FnOnce(&mut Cluster) -> Outcome) -> Action {
         let before = self.cluster.clone();
         self.cluster_changed = true;
@@ -253,7 +285,7 @@ impl Core {
 #[cfg(test)]
 mod tests {
     use bytes::Bytes;
-    use quorate_model::{Error, Term};
+    use quorate_model::Term;
     use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
     use quorate_proto::etcdserverpb::request_op::Request;
     use quorate_proto::etcdserverpb::{self as pb, AlarmType};

@@ -1,10 +1,11 @@
-//! Logs what becomes of the members, the alarms, the users and the roles, in etcd's phrases.
+//! Logs what becomes of the members, the alarms, the limits, the users and the roles, in etcd's phrases.
 
 use quorate_model::text::{KeyDisplay, shorten};
 use quorate_model::{Author, MemberId};
 use quorate_proto::etcdserverpb::Member;
 use quorate_proto::quorate::Cluster;
 use quorate_proto::quorate::auth_change::Kind;
+use quorate_proto::quoratepb::Limit;
 
 fn log(member: &Member, author: &Author, message: &str) {
     let (user, client) = author.for_log();
@@ -52,6 +53,20 @@ pub fn log_changes(before: &Cluster, after: &Cluster, author: &Author) {
             tracing::warn!(alarm, %from, user, client, "{message}");
         }
     }
+}
+
+pub fn log_limit(limit: &Limit, author: &Author, message: &str) {
+    let (user, client) = author.for_log();
+    let maxima = limit.each_max().map(|(measure, max)| format!("{}={max}", measure.name()));
+    tracing::info!(
+        kind = limit.kind().name(),
+        name = shorten(&limit.name),
+        maxima = Vec::from_iter(maxima).join(","),
+        "warn-only" = limit.warn_only,
+        user,
+        client,
+        "{message}"
+    );
 }
 
 /// For a change that has taken effect.

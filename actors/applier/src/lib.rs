@@ -22,6 +22,7 @@
 mod alarms;
 mod core;
 mod events;
+mod limits;
 mod members;
 mod phases;
 mod shell;

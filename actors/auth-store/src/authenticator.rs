@@ -18,6 +18,7 @@ use quorate_model::access::Access;
 use quorate_model::{Caller, Error, LogIndex};
 use quorate_proto::quorate::{AuthChange, Login, auth_change, command};
 use quorate_runtime::Clock;
+use quorate_runtime::fairness::ShareId;
 use rand::distr::{Alphanumeric, SampleString};
 use tokio::sync::watch;
 
@@ -58,7 +59,12 @@ impl Authenticator {
     }
 
     /// Trades a password for a token. The caller has passed a read barrier.
-    pub async fn log_in(&self, user: String, password: &str) -> Result<Issued, Error> {
+    pub async fn log_in(
+        &self,
+        user: String,
+        password: &str,
+        connection: ShareId,
+    ) -> Result<Issued, Error> {
         let access = self.access.borrow().clone();
         if !access.enabled {
             return Err(Error::AuthNotEnabled);
@@ -67,7 +73,7 @@ impl Authenticator {
         if !account.has_password() {
             return Err(Error::NoPasswordUser);
         }
-        self.passwords.verify(password, account.user.password.clone()).await?;
+        self.passwords.verify((&user, connection), password, account.user.password.clone()).await?;
         self.issue(user, account.password_revision)
     }
 

@@ -161,9 +161,15 @@ async fn a_password_matches_only_its_own_hash() {
     let passwords = Passwords::start(4, 1).unwrap();
     let longest = "p".repeat(72);
     let hash = Bytes::from(passwords.hash(longest.clone()).await.unwrap());
-    assert_eq!(passwords.verify(&longest, hash.clone()).await, Ok(()));
-    assert_eq!(passwords.verify(&longest[1..], hash).await, Err(Error::AuthFailed));
-    assert_eq!(passwords.verify("", Bytes::new()).await, Err(Error::AuthFailed));
+    assert_eq!(passwords.verify(Default::default(), &longest, hash.clone()).await, Ok(()));
+    assert_eq!(
+        passwords.verify(Default::default(), &longest[1..], hash).await,
+        Err(Error::AuthFailed)
+    );
+    assert_eq!(
+        passwords.verify(Default::default(), "", Bytes::new()).await,
+        Err(Error::AuthFailed)
+    );
     assert_eq!(passwords.hash(longest + "p").await, Err(Error::PasswordTooLong));
 }
 

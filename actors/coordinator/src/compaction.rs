@@ -55,7 +55,7 @@ pub fn resume(step: CompactionStep, cx: &mut StepContext<CompactionStep>) {
         }
         CompactionStep::Compacted(mut window, began, Revision(revision), result) => {
             let mode = window.mode();
-            match result {
+            match &result {
                 Ok(()) => tracing::info!(revision, "completed auto {mode} compaction"),
                 Err(Error::Compacted) => {}
                 Err(error) => tracing::warn!(%error, revision, "failed auto {mode} compaction"),

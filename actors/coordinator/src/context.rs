@@ -25,6 +25,9 @@ pub struct Observed {
     pub cluster: Arc<Cluster>,
     pub access: Arc<Access>,
     pub raft: RaftStatus,
+    /// Among this member's own callers.
+    pub has_heavy_writers: bool,
+    pub has_light_callers: bool,
     pub now: Time,
     /// Only to derive a new member's id.
     pub unix_time: Duration,
@@ -40,6 +43,8 @@ pub enum Effect {
     Timer(Duration, Reply<()>),
     /// An automatic promotion has ended. It is only to be measured.
     Promoted(Result<(), Error>),
+    /// A peer has a light caller.
+    LightPeer,
     Halt(Fault),
 }
 

@@ -7,7 +7,10 @@ use quorate_runtime::{ReplyTo, one_way};
 
 use crate::config::Config;
 use crate::context::{Effect, Observed, StepContext};
-use crate::{compaction, corruption, features, hash_round, join, membership, promotion};
+use crate::{
+    compaction, corruption, features, hash_round, join, light_callers, membership, promotion,
+    quotas,
+};
 
 /// An answer or a timer that a procedure waits for, on its way through the coordinator's own mailbox.
 pub struct Event(Box<AnyStep>);
@@ -22,6 +25,8 @@ enum AnyStep {
     Corruption(corruption::CheckStep),
     Features(features::FeatureStep),
     PeerHash(hash_round::PeerQuery),
+    Quotas(quotas::QuotaStep),
+    LightCallers(light_callers::PollStep),
 }
 
 pub struct Core {
@@ -45,6 +50,9 @@ impl Core {
             CoordinatorRequest::FeatureLevel(reply) => {
                 reply.send(Ok(Response::FeatureLevel(FeatureLevel::OWN.0)));
             }
+            CoordinatorRequest::HasLightCallers(reply) => {
+                reply.send(Ok(Response::HasLightCallers(seen.has_light_callers)));
+            }
             CoordinatorRequest::Hash(envelope, query, reply) => {
                 hash_round::answer_peer(envelope, query, reply, &mut cx.nested(AnyStep::PeerHash));
             }
@@ -59,6 +67,11 @@ impl Core {
                     promotion::begin(&mut cx.nested(AnyStep::Promotion));
                     compaction::begin(&mut cx.nested(AnyStep::Compaction));
                     corruption::begin(&mut cx.nested(AnyStep::Corruption));
+                    quotas::resume(quotas::QuotaStep::Due, &mut cx.nested(AnyStep::Quotas));
+                    light_callers::resume(
+                        light_callers::PollStep::Due,
+                        &mut cx.nested(AnyStep::LightCallers),
+                    );
                 }
             }
             AnyStep::Membership(step) => {
@@ -72,6 +85,10 @@ impl Core {
                 corruption::resume(step, &mut cx.nested(AnyStep::Corruption));
             }
             AnyStep::Features(step) => features::resume(step, &mut cx.nested(AnyStep::Features)),
+            AnyStep::Quotas(step) => quotas::resume(step, &mut cx.nested(AnyStep::Quotas)),
+            AnyStep::LightCallers(step) => {
+                light_callers::resume(step, &mut cx.nested(AnyStep::LightCallers));
+            }
             AnyStep::PeerHash(query) => query.resume(&mut cx.nested(AnyStep::PeerHash)),
         })
     }

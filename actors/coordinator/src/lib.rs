@@ -8,6 +8,8 @@
 //! | `compaction` | the revision to compact at | by the retention |
 //! | `corruption`, `hash_round` | which member's history differs | at start, and periodically |
 //! | `features` | that every member has this release's feature level | until they all do |
+//! | `quotas` | what a prefix held when it got its quota | after a limit is set |
+//! | `light_callers` | that a peer's callers need this member's writers held back | while it has a heavy one |
 //! | `join` | that this member may serve | once |
 //!
 //! It keeps no replicated state. It reads what the other actors publish, asks the raft node, the
@@ -33,8 +35,10 @@ mod corruption;
 mod features;
 mod hash_round;
 mod join;
+mod light_callers;
 mod membership;
 mod promotion;
+mod quotas;
 mod rules;
 mod shell;
 

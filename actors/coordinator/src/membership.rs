@@ -37,7 +37,7 @@ pub struct OpenChange {
 
 impl OpenChange {
     fn refuse(self, error: Error) {
-        self.span.fail(error);
+        self.span.fail(&error);
         self.reply.send(Err(error));
     }
 }
@@ -128,7 +128,7 @@ fn decide(
         // A change must not be made after its caller has been told that it timed out.
         _ if change.envelope.deadline <= seen.now => change.refuse(Error::Timeout),
         Ok(()) => propose(change, poll.barrier, cx),
-        Err(error) if rules.is_transient(kind, error) && seen.now < poll.give_up_at => {
+        Err(error) if rules.is_transient(kind, error.clone()) && seen.now < poll.give_up_at => {
             cx.after(POLL_INTERVAL, ChangeStep::Poll(change, poll));
         }
         Err(error) => {

@@ -40,7 +40,7 @@ pub fn resume(step: PromotionStep, cx: &mut StepContext<PromotionStep>) {
         }
         PromotionStep::Deciding(step) => membership::resume(*step, &mut cx.nested(deciding)),
         PromotionStep::Decided(round, learner, result) => {
-            if let Err(error) = result {
+            if let Err(error) = &result {
                 tracing::debug!(learner, %error, "cannot promote a learner yet");
             }
             // Such a change has not been refused. The next round, here or elsewhere, asks again.

@@ -11,6 +11,7 @@ use quorate_messages::peer::ForwardCall;
 use quorate_messages::query::StoreQuery;
 use quorate_model::access::Access;
 use quorate_proto::quorate::Cluster;
+use quorate_runtime::fairness::{Contention, Resource};
 use quorate_runtime::{Batch, Clock, Halt, Inbox, Lifeline, receives};
 use tokio::sync::watch;
 
@@ -24,6 +25,7 @@ pub struct Inputs {
     pub cluster: watch::Receiver<Arc<Cluster>>,
     pub access: watch::Receiver<Arc<Access>>,
     pub raft: watch::Receiver<RaftStatus>,
+    pub contention: Arc<Contention>,
     pub clock: Clock,
 }
 
@@ -55,7 +57,18 @@ impl Coordinator {
         let access = self.inputs.access.borrow().clone();
         let raft = *self.inputs.raft.borrow();
         let (now, unix_time) = (self.inputs.clock.now(), Clock::since_unix_epoch());
-        Observed { store, cluster, access, raft, now, unix_time }
+        let has_heavy_writers = self.inputs.contention.has_heavy(Resource::Writes, now);
+        let has_light_callers = self.inputs.contention.has_light(Resource::Writes, now);
+        Observed {
+            store,
+            cluster,
+            access,
+            raft,
+            has_heavy_writers,
+            has_light_callers,
+            now,
+            unix_time,
+        }
     }
 
     fn carry_out(&self, effects: Vec<Effect>, ctx: &mut Context<Self>) {
@@ -70,6 +83,9 @@ impl Coordinator {
                     ctx.run_later(delay, |_, _| reply.send(Ok(())));
                 }
                 Effect::Promoted(result) => self.outputs.promotions.count(result.as_ref().err()),
+                Effect::LightPeer => {
+                    self.inputs.contention.note_light_peer(self.inputs.clock.now())
+                }
                 Effect::Halt(fault) => self.lifeline.fail(fault, ctx),
             }
         }

@@ -65,6 +65,8 @@ impl Fixture {
             }),
             access: Arc::default(),
             raft: RaftStatus { leader: Some(MemberId(1)), ..Default::default() },
+            has_heavy_writers: false,
+            has_light_callers: false,
             now: Time::default(),
             unix_time: Duration::ZERO,
         };
@@ -130,6 +132,7 @@ impl Fixture {
     fn answer(&mut self, effect: Effect) -> Option<String> {
         match effect {
             Effect::Timer(delay, reply) => self.timers.push((self.seen.now + delay, reply)),
+            Effect::LightPeer => return Some("a peer has a light caller".into()),
             Effect::Barrier(barrier) => {
                 let confirmed =
                     Confirmed { index: COMMITTED, term: Term(1), revocation: LogIndex(0) };

@@ -232,7 +232,7 @@ impl Core {
             }
             Error::LeaseNotFound => answer_keep_alive(attempt.call, self.header(), Duration::ZERO),
             _ => {
-                attempt.call.envelope.trace.span("lessor.query").fail(error);
+                attempt.call.envelope.trace.span("lessor.query").fail(&error);
                 attempt.call.reply.send(Err(error));
             }
         }

@@ -78,7 +78,7 @@ fn grant_id(lease: &LeaseRecord) -> LeaseGrantId {
 }
 
 fn answer(renewals: impl IntoIterator<Item = Renewal>, result: Result<Duration, Error>) {
-    renewals.into_iter().for_each(|renewal| renewal.reply.send(result));
+    renewals.into_iter().for_each(|renewal| renewal.reply.send(result.clone()));
 }
 
 /// The log may be stuck for long, so those whose clients have given up make room.
@@ -151,7 +151,7 @@ impl LeaderState {
                 self.checkpointed.remove(&id);
             }
             let ttl = leases.get(&id).map(|lease| lease.ttl).ok_or(Error::LeaseNotFound);
-            answer(renewals, result.and(ttl));
+            answer(renewals, result.clone().and(ttl));
         }
     }
 

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use quorate_model::access::{Access, Account};
-use quorate_model::{Author, Error, LogIndex, Revision, Term};
+use quorate_model::{Author, Error, LeaseOwner, LimitBound, LogIndex, Revision, Term};
 use quorate_proto::etcdserverpb as pb;
-use quorate_proto::quorate::{Cluster, LeaseCheckpoints, LeaseGrantId, source_change};
+use quorate_proto::quorate::{Cluster, LeaseCheckpoints, LeaseGrantId, QuotaCount, source_change};
 use quorate_runtime::{TraceContext, one_way};
 
 use crate::auth::AuthRecord;
@@ -17,6 +17,7 @@ use crate::{Envelope, Outcome, Reply, Waiter};
 pub const APPLY_WINDOW_BYTES: usize = 8 << 20;
 
 /// From the raft node to the applier, in log order.
+#[expect(clippy::large_enum_variant, reason = "a message is boxed whole when it is sent")]
 pub enum Committed {
     Entries(Vec<CommittedEntry>),
     Snapshot(StagedSnapshot),
@@ -43,6 +44,7 @@ impl CommittedEntry {
 }
 
 /// From the applier to the store, in log order.
+#[expect(clippy::large_enum_variant, reason = "a message is boxed whole when it is sent")]
 pub enum ApplyBatch {
     Entries(Vec<DecodedEntry>),
     Snapshot(StagedSnapshot, Arc<Access>),
@@ -68,13 +70,17 @@ pub enum Action {
     DeleteRange(pb::DeleteRangeRequest),
     Txn(pb::TxnRequest),
     Compact(Revision),
-    LeaseGrant(pb::LeaseGrantRequest),
+    /// With the maxima for the owner's leases.
+    LeaseGrant(pb::LeaseGrantRequest, LeaseOwner, Vec<LimitBound>),
     LeaseRevoke(pb::LeaseRevokeRequest),
     LeaseExpire(LeaseGrantId),
     LeaseCheckpoints(LeaseCheckpoints),
     SourceChange(source_change::Kind),
     /// The applier changed its own state, which the store commits with the entry's index.
     SaveCluster(Cluster, Outcome),
+    /// Likewise, and the change was to the limits.
+    SaveLimits(Cluster),
+    QuotaCount(QuotaCount),
     /// The auth store changed these records, and the table that it publishes.
     Auth(Vec<AuthRecord>, Arc<Access>),
     /// The store is to take a digest of its state as of this entry.
@@ -106,6 +112,8 @@ pub struct StoreStatus {
     pub leases_sent_at: LogIndex,
     /// The last entry at which a digest has been taken.
     pub digested: LogIndex,
+    /// The keys under some quota have yet to be counted.
+    pub has_uncounted_quota: bool,
 }
 
 one_way!(AwaitCompaction => |request, visit| visit(request.envelope.trace));

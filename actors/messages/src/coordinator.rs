@@ -15,10 +15,14 @@ pub enum CoordinatorRequest {
     Hash(Envelope, HashQuery, Reply<leader_response::Kind>),
     /// From a leader that asks which feature level this release has.
     FeatureLevel(Reply<leader_response::Kind>),
+    /// From a member that asks whether to hold its heavy writers back.
+    HasLightCallers(Reply<leader_response::Kind>),
 }
 
 one_way!(CoordinatorRequest => |request, visit| match request {
-    CoordinatorRequest::Join(..) | CoordinatorRequest::FeatureLevel(_) => {}
+    CoordinatorRequest::Join(..)
+    | CoordinatorRequest::FeatureLevel(_)
+    | CoordinatorRequest::HasLightCallers(_) => {}
     CoordinatorRequest::ChangeMembers(envelope, ..) | CoordinatorRequest::Hash(envelope, ..) => {
         visit(envelope.trace);
     }

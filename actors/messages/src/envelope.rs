@@ -5,6 +5,7 @@ use std::time::Duration;
 use prost::Message;
 use quorate_model::{Author, Caller, ClientAddress};
 use quorate_proto::quorate as wire;
+use quorate_runtime::fairness::Share;
 use quorate_runtime::{Time, Timeline, TraceContext};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,14 +17,15 @@ pub struct Envelope {
     pub trace: TraceContext,
     /// After this nobody waits for the cluster's agreement. A write may still take effect.
     pub deadline: Time,
-    /// Stays on this member.
+    /// These two stay on this member.
     pub timeline: Timeline,
+    pub share: Share,
 }
 
 impl Envelope {
     pub fn internal(deadline: Time) -> Self {
-        let (client, unix_ms, trace, timeline) = Default::default();
-        Self { caller: Caller::Internal, client, unix_ms, trace, deadline, timeline }
+        let (client, unix_ms, trace, timeline, share) = Default::default();
+        Self { caller: Caller::Internal, client, unix_ms, trace, deadline, timeline, share }
     }
 
     pub fn author(&self) -> Author {
@@ -70,6 +72,7 @@ impl Envelope {
             trace: TraceContext::from_wire(&received.trace).with_state(&received.trace_state),
             deadline: now + Duration::from_millis(received.timeout_ms),
             timeline: Timeline::default(),
+            share: Share::default(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use quorate_model::{LeaseId, LogIndex, Term};
+use quorate_model::{LeaseId, LeaseOwner, LogIndex, Term};
 use quorate_proto::quorate::{Lease, leader_response};
 use quorate_runtime::one_way;
 
@@ -18,18 +18,19 @@ pub struct LeaseRecord {
     pub ttl: Duration,
     /// How much of the TTL had passed at the last checkpoint.
     pub spent: Duration,
+    pub owner: LeaseOwner,
 }
 
 impl LeaseRecord {
     pub fn from_row(id: LeaseId, row: Lease) -> Self {
         let (ttl, spent) =
             (Duration::from_secs(row.ttl_s.unsigned_abs()), Duration::from_millis(row.spent_ms));
-        Self { id, granted_at: LogIndex(row.granted_at), ttl, spent }
+        Self { id, granted_at: LogIndex(row.granted_at), ttl, spent, owner: LeaseOwner(row.owner) }
     }
 
     pub fn to_row(self) -> Lease {
         let (ttl_s, spent_ms) = (self.ttl.as_secs() as i64, self.spent.as_millis() as u64);
-        Lease { ttl_s, spent_ms, granted_at: self.granted_at.0 }
+        Lease { ttl_s, spent_ms, granted_at: self.granted_at.0, owner: self.owner.0 }
     }
 
     /// No entry granted it: a key that a standby copied has named it, and its TTL is yet to be looked up.

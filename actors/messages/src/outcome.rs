@@ -1,9 +1,9 @@
 //! How a proposal ends, and who waits for that. A [`Waiter`] travels with its entry from the raft
 //! node to the store.
 
-use quorate_model::Revision;
+use quorate_model::{LimitBound, Revision};
 use quorate_proto::etcdserverpb as pb;
-use tokio::sync::OwnedSemaphorePermit;
+use quorate_runtime::fairness::FairPermit;
 
 use crate::{Envelope, Reply};
 
@@ -13,7 +13,7 @@ pub struct Waiter {
     pub reply: Reply<Outcome>,
     /// The proposal's share of the memory for writes in flight. Mailboxes have no bound of their
     /// own, so this is what keeps them short.
-    pub permit: Option<OwnedSemaphorePermit>,
+    pub permit: Option<FairPermit>,
 }
 
 /// A command's result. Its header holds only the revision.
@@ -24,6 +24,8 @@ pub enum Outcome {
     Txn(pb::TxnResponse),
     /// Some ranges were too large to read while applying. Each has left a gap in the response.
     TxnWithGaps(pb::TxnResponse, Vec<UnreadRange>),
+    /// The command has passed these maxima, of limits that only warn.
+    Warned(Box<Self>, Vec<LimitBound>),
     Alarms(Vec<pb::AlarmMember>),
     /// The command has nothing to report but the store's revision.
     At(Revision),

@@ -55,6 +55,9 @@ impl LeaderCall {
             Kind::FeatureLevel(_) => {
                 return Routed::Coordinator(CoordinatorRequest::FeatureLevel(reply));
             }
+            Kind::HasLightCallers(_) => {
+                return Routed::Coordinator(CoordinatorRequest::HasLightCallers(reply));
+            }
             Kind::Hash(query) => {
                 return Routed::Coordinator(CoordinatorRequest::Hash(envelope, query, reply));
             }

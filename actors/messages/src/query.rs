@@ -7,7 +7,7 @@ use bytes::Bytes;
 use quorate_model::access::Account;
 use quorate_model::{LeaseId, Revision};
 use quorate_proto::etcdserverpb::HashKvResponse;
-use quorate_proto::quorate::HashQuery;
+use quorate_proto::quorate::{HashQuery, QuotaCount};
 use quorate_runtime::one_way;
 
 use crate::{Envelope, Reply};
@@ -25,6 +25,8 @@ pub enum Question {
     Hash(HashQuery, Reply<HashKvResponse>),
     /// The recent compactions at which a hash was taken, oldest first.
     HashedCompactions(Reply<Vec<Revision>>),
+    /// Counts the keys of one quota that lacks its count, if any does.
+    CountQuota(Reply<Option<QuotaCount>>),
 }
 
 one_way!(StoreQuery => |query, visit| visit(query.envelope.trace));

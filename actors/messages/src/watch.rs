@@ -1,17 +1,19 @@
 //! What the watch hub receives, and how it reads history.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
 use quorate_model::access::Access;
-use quorate_model::{KeyRange, Revision};
+use quorate_model::{Error, KeyRange, Revision};
 use quorate_proto::KeyValue;
 use quorate_proto::etcdserverpb::WatchResponse;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::mvccpb::Event;
 use quorate_proto::quoratepb::ActivityRow;
+use quorate_runtime::fairness::ShareId;
 use quorate_runtime::{Fault, GaugeGuard, Span, TraceContext, one_way};
 
 use crate::{Envelope, Reply};
@@ -62,12 +64,23 @@ pub struct StreamMessage {
 
 #[expect(clippy::large_enum_variant, reason = "a message is boxed whole when it is sent")]
 pub enum StreamEvent {
-    Opened(DeliverySink),
-    Request(Envelope, RequestUnion),
+    Opened(ShareId, DeliverySink),
+    Request(Envelope, RequestUnion, Option<WatcherLimit>),
     /// The client has taken deliveries of this much weight. Sent when one of them asks for it.
     Consumed(usize),
     Closed,
 }
+
+/// Goes with a request to create a watcher. It holds for all the streams of a share together.
+pub struct WatcherLimit {
+    /// With this many watchers or more, the request is refused with this error.
+    pub max: Option<(u64, Error)>,
+    /// How many there were before it.
+    pub held: Reply<u64>,
+}
+
+/// Asks how many watchers each share has.
+pub struct CountShareWatchers(pub Reply<BTreeMap<ShareId, u64>>);
 
 /// Asks how many watchers each user and client has under each prefix, and how far they are behind.
 pub struct CountWatchers(pub Reply<Vec<ActivityRow>>);
@@ -171,8 +184,8 @@ pub enum Replayed {
     Compacted(Revision),
 }
 
-one_way!(CountWatchers);
+one_way!(CountShareWatchers, CountWatchers);
 one_way!(Advanced => |advanced, visit| advanced.traces().for_each(|(_, trace)| visit(trace)));
-one_way!(StreamMessage => |message, visit| if let StreamEvent::Request(envelope, _) = &message.event {
+one_way!(StreamMessage => |message, visit| if let StreamEvent::Request(envelope, ..) = &message.event {
     visit(envelope.trace);
 });

@@ -10,7 +10,9 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use quorate_proto::authpb::{Role, User, permission::Type};
 use quorate_proto::etcdserverpb::{self as pb, request_op::Request};
+use quorate_proto::quorate::Cluster;
 use quorate_proto::quorate::command::Kind;
+use quorate_proto::quoratepb::{Limit, LimitKind};
 
 use crate::{Caller, Error, KeyRange, KeySet};
 
@@ -52,6 +54,15 @@ impl Account {
 
     pub fn has_role(&self, name: &str) -> bool {
         self.user.roles.binary_search_by(|held| held.as_str().cmp(name)).is_ok()
+    }
+
+    /// Its own and its roles', all of which hold. Root has none.
+    pub fn limits<'c>(&self, cluster: &'c Cluster) -> impl Iterator<Item = &'c Limit> {
+        let roles = self.user.roles.iter().map(|role| (LimitKind::Role, role.as_bytes()));
+        let all = [(LimitKind::User, &self.user.name[..])].into_iter().chain(roles);
+        let limits = all
+            .filter_map(|(kind, name)| Some(&cluster.limits[cluster.find_limit(kind, name).ok()?]));
+        limits.filter(|_| !self.has_role(ROOT))
     }
 
     pub fn has_password(&self) -> bool {
@@ -214,7 +225,9 @@ impl Access {
             Kind::Txn(txn) => self.txn(caller, txn),
             Kind::LeaseGrant(_) | Kind::LeaseRevoke(_) => self.user(caller),
             Kind::Auth(_) if command.is_for_the_primary() => self.root(caller),
-            Kind::Compact(_) | Kind::Alarm(_) => self.root(caller),
+            Kind::Compact(_) | Kind::Alarm(_) | Kind::SetLimit(_) | Kind::RemoveLimit(_) => {
+                self.root(caller)
+            }
             // Raft has acted on it by now, so the leader asked for root before it proposed.
             Kind::Members(_) => Ok(()),
             Kind::Auth(_)
@@ -223,6 +236,7 @@ impl Access {
             | Kind::Publish(_)
             | Kind::FeatureLevel(_)
             | Kind::Archived(_)
+            | Kind::QuotaCount(_)
             | Kind::Standby(_)
             | Kind::SourceChange(_)
             | Kind::Digest(_) => permit(*caller == Caller::Internal),

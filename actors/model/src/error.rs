@@ -1,25 +1,37 @@
 //! Why a request fails, with etcd's gRPC code and text. Clients match on both.
 
+use std::sync::Arc;
+
 use tonic::{Code, Status};
+
+use crate::LimitBound;
+
+const OVER_LIMIT: &str = "etcdserver: limit exceeded: ";
 
 macro_rules! errors {
     ($($(#[$doc:meta])* $name:ident => $code:ident, $text:literal;)+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+        #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
         pub enum Error {
             $($(#[$doc])* #[error($text)] $name,)+
+            #[error("{OVER_LIMIT}{0}")]
+            OverLimit(Arc<LimitBound>),
+            /// As another cluster has worded it: a standby's source.
+            #[error("{OVER_LIMIT}{0}")]
+            OverRemoteLimit(Arc<String>),
         }
 
         impl Error {
-            pub fn code(self) -> Code {
+            pub fn code(&self) -> Code {
                 match self {
                     $(Self::$name => Code::$code,)+
+                    Self::OverLimit(_) | Self::OverRemoteLimit(_) => Code::ResourceExhausted,
                 }
             }
 
             pub fn from_text(text: &str) -> Option<Self> {
                 match text {
                     $($text => Some(Self::$name),)+
-                    _ => None,
+                    _ => Some(Self::OverRemoteLimit(text.strip_prefix(OVER_LIMIT)?.to_owned().into())),
                 }
             }
         }
@@ -91,6 +103,14 @@ errors! {
     PasswordTooLong => Unknown, "bcrypt: password length exceeds 72 bytes";
     VerifyOnlyKey => Unknown, "auth: token signing attempted with verify-only key";
     AuthNotEnabled => FailedPrecondition, "etcdserver: authentication is not enabled";
+
+    InvalidLimit => InvalidArgument,
+        "etcdserver: a limit needs a name or prefix of 1 to 1024 bytes, and at least one maximum that suits its kind";
+    LimitNotFound => NotFound, "etcdserver: there is no such limit";
+    TooManyLimits => FailedPrecondition, "etcdserver: there may be at most 1000 limits";
+    RootHasNoLimits => InvalidArgument, "etcdserver: users with the root role cannot be limited";
+    LimitsNeedUpgrade => FailedPrecondition,
+        "etcdserver: limits can be set once every member runs this release";
 
     PeerUrlExists => FailedPrecondition, "etcdserver: Peer URLs already exists";
     BadMemberUrls => InvalidArgument, "etcdserver: given member URLs are invalid";

@@ -12,7 +12,7 @@ pub struct FeatureLevel(pub u32);
 impl FeatureLevel {
     pub const FIRST: Self = Self(1);
     /// Snapshots hold the rows of format 2, the log may ask for a digest of the state, and the
-    /// cluster may be a standby and keep a continuous backup.
+    /// cluster may be a standby, keep a continuous backup and have limits.
     pub const FORMAT_2: Self = Self(2);
     /// The highest that this release understands.
     pub const OWN: Self = Self::FORMAT_2;

@@ -51,3 +51,7 @@ impl LogIndex {
 impl LeaseId {
     pub const NONE: Self = Self(0);
 }
+
+/// Stands for the user who granted a lease. The default is nobody: such a lease counts towards no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LeaseOwner(pub u64);

@@ -12,6 +12,7 @@ pub mod access;
 pub mod text;
 
 mod author;
+mod bound;
 mod caller;
 mod derived_ids;
 mod error;
@@ -22,11 +23,12 @@ mod key_range;
 mod key_set;
 
 pub use author::{Author, ClientAddress};
+pub use bound::LimitBound;
 pub use caller::{Caller, NAMELESS_USER};
-pub use derived_ids::{cluster_id, member_id};
+pub use derived_ids::{cluster_id, lease_owner, member_id};
 pub use error::Error;
 pub use features::FeatureLevel;
 pub use fence::Fence;
-pub use ids::{ClusterId, LeaseId, LogIndex, MemberId, Revision, Term};
+pub use ids::{ClusterId, LeaseId, LeaseOwner, LogIndex, MemberId, Revision, Term};
 pub use key_range::{KeyRange, prefix_end};
 pub use key_set::KeySet;

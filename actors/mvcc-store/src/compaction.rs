@@ -48,6 +48,7 @@ impl ReadView {
         // What was kept for being at the old point has to be visited again.
         let revisit = Position::start_of(self.compacted().max(Revision(0)));
         self.move_sweep_to(self.sweep_position().min(revisit));
+        self.view_mut().quotas.compact(revision);
         let progress = &mut self.view_mut().progress;
         (progress.compacted, progress.replaced_values) = (revision.0, 0);
     }

@@ -126,7 +126,8 @@ fn has_room(store: &ReadView) -> bool {
 
 fn status(store: &ReadView, leases_sent_at: LogIndex) -> StoreStatus {
     let (applied, revision, compacted) = (store.applied(), store.revision(), store.compacted());
-    StoreStatus { applied, revision, compacted, leases_sent_at, digested: store.view.digest.0 }
+    let (digested, has_uncounted_quota) = (store.view.digest.0, store.view.quotas.has_uncounted);
+    StoreStatus { applied, revision, compacted, leases_sent_at, digested, has_uncounted_quota }
 }
 
 impl Core {
@@ -316,6 +317,8 @@ impl Core {
                 let earlier = Advanced::Changes(std::mem::take(&mut changes.list));
                 effects.watch.extend([earlier, Advanced::Unreported(store.revision())]);
             }
+            let cost = store.work.take_apply_cost(counts.puts + counts.deletes);
+            waiter.iter().for_each(|waiter| waiter.envelope.share.note_apply_cost(cost));
             let progress = &mut store.view_mut().progress;
             (progress.applied_index, progress.applied_term) = (index.0, term.0);
             self.unreported_bytes += weight;

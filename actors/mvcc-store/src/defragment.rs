@@ -195,6 +195,6 @@ impl Defragmentations {
             RewriteStatus::DiskFull => Err(Error::NoRoomToDefragment),
         };
         self.between_steps = None;
-        self.running.drain(..).for_each(|(_, reply, _span)| reply.send(result));
+        self.running.drain(..).for_each(|(_, reply, _span)| reply.send(result.clone()));
     }
 }

@@ -3,19 +3,18 @@
 //! A row's key is its revision and sub-revision, 64 bits each with `_` between them, and a `t` for a
 //! tombstone. Its value is the encoded `KeyValue`, which for a tombstone holds only the key.
 
-use prost::Message;
 use quorate_messages::auth::AuthRecord;
 use quorate_messages::lease::LeaseRecord;
 use quorate_model::Revision;
 use quorate_proto::KeyValueFields;
-use quorate_proto::quorate::{Cluster, LogPoint};
+use quorate_proto::quorate::{Cluster, LogPoint, Quota};
 use quorate_runtime::Fault;
 
 use crate::ReadView;
 use crate::builder::DatabaseBuilder;
 use crate::database::{DatabaseFiles, Table};
 use crate::read::KeyVersion;
-use crate::records::{CLUSTER_KEY, Position};
+use crate::records::Position;
 
 /// Leaves room for as many writes again.
 const REVISION_MAX: i64 = i64::MAX / 2;
@@ -150,19 +149,22 @@ impl Rebuild {
     }
 
     pub fn add_lease(&mut self, lease: LeaseRecord) -> Result<(), Fault> {
-        self.builder.store.save_lease(lease);
+        self.builder.store.add_lease(lease)?;
         Ok(self.builder.commit_when_due()?)
+    }
+
+    /// A limit on a prefix that gets no quota here is counted once the cluster runs.
+    pub fn add_quota(&mut self, quota: Quota) {
+        self.builder.store.view_mut().quotas.insert(quota);
     }
 
     /// Installs the database.
     pub fn finish(mut self, cluster: &Cluster, auth: Vec<AuthRecord>) -> Result<(), Fault> {
         auth.into_iter()
             .for_each(|record| self.builder.store.set(Table::Auth, record.key, record.value));
-        self.builder.store.set(
-            Table::Meta,
-            CLUSTER_KEY.into(),
-            Some(cluster.encode_to_vec().into()),
-        );
+        self.builder.store.save_cluster(cluster);
+        let applied = self.builder.store.applied();
+        self.builder.store.view_mut().quotas.follow(&cluster.limits, applied);
         let all_swept = Position::start_of(self.builder.store.compacted().next());
         self.builder
             .store

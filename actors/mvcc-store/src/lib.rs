@@ -17,7 +17,7 @@
 //! of its last entry. After a crash the log is replayed from that index.
 //!
 //! Read `records.rs` first, for how versions are laid out, and then `view.rs`. `database/` is how
-//! rows lie in the file. Compaction, defragmentation, snapshots and the scrub each have a file.
+//! rows lie in the file. Compaction, quotas, defragmentation, snapshots and the scrub each have a file.
 
 pub mod database;
 
@@ -33,7 +33,9 @@ mod links;
 mod metrics;
 mod opening;
 mod overlay;
+mod pacing;
 mod queries;
+mod quotas;
 mod read;
 mod read_pool;
 mod records;

@@ -20,6 +20,7 @@ impl ReadView {
             }
             Question::LeaseKeys(id, reply) => respond(reply, || Ok(self.lease_keys(id)?)),
             Question::Hash(query, reply) => respond(reply, || self.hash_response(query)),
+            Question::CountQuota(reply) => respond(reply, || Ok(self.count_quota()?)),
             Question::HashedCompactions(reply) => {
                 respond(reply, || Ok(self.hashed_compactions().collect()))
             }
@@ -101,7 +102,12 @@ impl Handler<StoreQuery> for QueryRunner {
         actix::spawn(async move {
             let _timer = timer;
             // If it fails, the pool has stopped the member, and the dropped reply tells whoever asked.
-            let _ = pool.read_blocking(&envelope, |store| Ok(store.answer(question)?)).await;
+            let _ = match question {
+                Question::MayRenew(..) => {
+                    pool.read_urgently(&envelope, |store| Ok(store.answer(question)?)).await
+                }
+                _ => pool.read_blocking(&envelope, |store| Ok(store.answer(question)?)).await,
+            };
         });
     }
 }

@@ -4,6 +4,8 @@
 //!
 //! A short read is long if it has to wait for the disk. Once one has, the next thousand go to threads of
 //! their own. There are many of those, so that a read of a row in memory finds one free.
+//!
+//! Threads go to shares by the time that their reads have taken, and no share gets more than half of them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,13 +14,14 @@ use std::time::Duration;
 use prometheus::IntGauge;
 use quorate_messages::Envelope;
 use quorate_model::Error;
+use quorate_runtime::fairness::{Contention, FairSemaphore, Resource, Share, ShareId};
 use quorate_runtime::{GaugeGuard, Halt, Metrics, Stage, Stopwatch};
-use tokio::sync::Semaphore;
 
 use crate::database::os::has_waited_for_a_page;
+use crate::pacing::{ReadProcessors, ReadWork};
 use crate::{ReadView, StoreError, StoreReader};
 
-/// Each thread holds one of the database's reader slots.
+/// For long reads. Each thread holds one of the database's reader slots.
 const THREADS_MAX: usize = 64;
 /// No disk is faster than this, so only a slower read is worth a system call to ask why.
 const DISK_READ_MIN: Duration = Duration::from_micros(50);
@@ -29,28 +32,40 @@ pub struct ReadPool(Arc<PoolState>);
 
 struct PoolState {
     reader: StoreReader,
-    threads: Arc<Semaphore>,
-    short_read_threads: Arc<Semaphore>,
+    threads: FairSemaphore,
+    short_read_threads: FairSemaphore,
+    processors: ReadProcessors,
     open_reads: IntGauge,
     halt: Halt,
     /// How many more short reads go to the pool.
     cold_reads_left: AtomicUsize,
 }
 
+fn threads(count: usize) -> FairSemaphore {
+    let threads = FairSemaphore::new(count);
+    threads.set_share_max(count / 2);
+    threads
+}
+
 impl ReadPool {
-    pub fn new(reader: StoreReader, cores: usize, metrics: &Metrics, halt: &Halt) -> Self {
-        // More than the cores, so that a few long reads do not hold up all the short ones.
-        let threads = Arc::new(Semaphore::new((cores * 4).min(THREADS_MAX)));
+    pub fn new(
+        reader: StoreReader,
+        cores: usize,
+        contention: Arc<Contention>,
+        metrics: &Metrics,
+        halt: &Halt,
+    ) -> Self {
         let open_reads = metrics.gauge(
             "etcd_mvcc_db_open_read_transactions",
             "Reads and backups that hold a view of the database.",
         );
         let (halt, cold_reads_left) = (halt.clone(), AtomicUsize::new(0));
-        let short_read_threads = Arc::new(Semaphore::new(THREADS_MAX));
         Self(Arc::new(PoolState {
             reader,
-            threads,
-            short_read_threads,
+            // More than the cores, so that a few long reads do not hold up all the short ones.
+            threads: threads((cores * 8).min(THREADS_MAX)),
+            short_read_threads: threads(2 * THREADS_MAX),
+            processors: ReadProcessors::new(cores, contention),
             open_reads,
             halt,
             cold_reads_left,
@@ -67,15 +82,24 @@ impl ReadPool {
         envelope: &Envelope,
         read: impl FnOnce(&ReadView) -> Result<T, StoreError>,
     ) -> Result<T, Error> {
+        self.read_counting(envelope, ReadWork::default(), read)
+    }
+
+    fn read_counting<T>(
+        &self,
+        envelope: &Envelope,
+        work: ReadWork,
+        read: impl FnOnce(&ReadView) -> Result<T, StoreError>,
+    ) -> Result<T, Error> {
         envelope.timeline.enter(Stage::Read);
         let span = envelope.trace.span("store.read");
         let _open = (span.enter(), GaugeGuard::new(&self.0.open_reads, 1));
-        let result =
-            self.reader().read_view().map_err(StoreError::from).and_then(|view| read(&view));
+        let view = self.reader().read_view().map_err(StoreError::from);
+        let result = view.and_then(|view| read(&ReadView { work, ..view }));
         envelope.timeline.enter(Stage::Reply);
         result.map_err(|failure| match failure {
             StoreError::Refused(error) => {
-                span.fail(error);
+                span.fail(&error);
                 error
             }
             StoreError::Broken(fault) => {
@@ -98,7 +122,7 @@ impl ReadPool {
         }
         let pool = self.clone();
         let read = move |store: &ReadView| pool.noting_waits(|| read(store));
-        Box::pin(self.read_on(&self.0.short_read_threads, envelope, read)).await
+        Box::pin(self.read_urgently(envelope, read)).await
     }
 
     fn noting_waits<T>(&self, read: impl FnOnce() -> T) -> T {
@@ -109,38 +133,74 @@ impl ReadPool {
         result
     }
 
+    /// Reads on another thread, and waits for no long read.
+    pub async fn read_urgently<T: Send + 'static>(
+        &self,
+        envelope: &Envelope,
+        read: impl FnOnce(&ReadView) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, Error> {
+        envelope.timeline.enter(Stage::Read);
+        let (pool, own) = (self.clone(), envelope.clone());
+        on_thread(&self.0.short_read_threads, &envelope.share, move || pool.read(&own, read))
+            .await?
+    }
+
     /// Reads on one of the pool's threads, once one is free.
     pub async fn read_blocking<T: Send + 'static>(
         &self,
         envelope: &Envelope,
         read: impl FnOnce(&ReadView) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Error> {
-        self.read_on(&self.0.threads, envelope, read).await
+        envelope.timeline.enter(Stage::Read);
+        let PoolState { threads, processors, .. } = &*self.0;
+        // Many reads at once take as much as a long one.
+        if threads.held_by(envelope.share.id()) > processors.count {
+            let contention = &processors.contention;
+            contention.note_heavy(&envelope.share, Resource::LongReads, contention.now());
+        }
+        let (pool, own) = (self.clone(), envelope.clone());
+        let paced = move || {
+            let work = ReadWork::paced_by(pool.0.processors.begin(&own.share));
+            pool.read_counting(&own, work, read)
+        };
+        on_thread(threads, &envelope.share, paced).await?
     }
 
-    async fn read_on<T: Send + 'static>(
+    /// For work that follows from a long read, such as encoding its response. It takes its turn as one slice.
+    pub async fn run_paced<T: Send + 'static>(
         &self,
-        threads: &Arc<Semaphore>,
-        envelope: &Envelope,
-        read: impl FnOnce(&ReadView) -> Result<T, StoreError> + Send + 'static,
+        share: &Share,
+        work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Error> {
-        envelope.timeline.enter(Stage::Read);
-        let permit = threads.clone().acquire_owned().await.map_err(|_| Error::Stopped)?;
-        let (pool, envelope) = (self.clone(), envelope.clone());
-        let work = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            pool.read(&envelope, read)
+        let (processors, share) = (self.0.processors.clone(), share.clone());
+        let paced = tokio::task::spawn_blocking(move || {
+            let _turn = processors.begin(&share);
+            work()
         });
-        work.await.map_err(|_| Error::Stopped)?
+        paced.await.map_err(|_| Error::Stopped)
     }
 
     /// Starts on the next page of a list before it is asked for, unless the pool is busy.
     pub fn read_ahead(&self) {
-        let Ok(permit) = self.0.threads.clone().try_acquire_owned() else { return };
+        let Some(permit) = self.0.threads.try_acquire(ShareId::default(), 1) else { return };
         let reader = self.reader().clone();
         tokio::task::spawn_blocking(move || {
             let _permit = permit;
             reader.read_view().iter().for_each(ReadView::read_ahead);
         });
     }
+}
+
+async fn on_thread<T: Send + 'static>(
+    threads: &FairSemaphore,
+    share: &Share,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    let mut permit = threads.acquire(share.id(), 1).await;
+    let timed = tokio::task::spawn_blocking(move || {
+        let (stopwatch, result) = (Stopwatch::start(), work());
+        permit.add_surcharge(stopwatch.elapsed().as_micros() as usize);
+        result
+    });
+    timed.await.map_err(|_| Error::Stopped)
 }

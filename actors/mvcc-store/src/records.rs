@@ -26,7 +26,7 @@
 //! on disk, so neither the heap nor the time to start grows with the data.
 
 use bytes::Bytes;
-use quorate_model::{LeaseId, Revision};
+use quorate_model::{LeaseId, LeaseOwner, Revision};
 use quorate_runtime::Fault;
 
 use crate::database::{Table, damaged};
@@ -92,4 +92,9 @@ pub fn lease_row(id: LeaseId) -> [u8; 8] {
 
 pub fn lease_key_row(id: LeaseId, key: &[u8]) -> Bytes {
     [&lease_row(id), key].concat().into()
+}
+
+/// In the meta table.
+pub fn lease_count_row(owner: LeaseOwner) -> Bytes {
+    [&b"leases/"[..], &owner.0.to_be_bytes()].concat().into()
 }

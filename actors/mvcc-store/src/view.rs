@@ -26,7 +26,7 @@ use bytes::Bytes;
 use prost::Message;
 use quorate_messages::auth::AuthRecord;
 use quorate_model::{LogIndex, Revision, Term};
-use quorate_proto::quorate::{Cluster, Progress};
+use quorate_proto::quorate::{Cluster, Progress, Quota};
 use quorate_runtime::Fault;
 
 use crate::bookmarks::Bookmarks;
@@ -35,6 +35,8 @@ use crate::database::{
     Database, DatabaseSize, FORMAT_KEY, FORMAT_VERSION, ReadTxn, RowValue, Scan, Table,
 };
 use crate::overlay::Overlay;
+use crate::pacing::ReadWork;
+use crate::quotas::{QUOTA_ROWS, Quotas};
 use crate::records::{CLUSTER_KEY, PROGRESS_KEY, damaged_row};
 use crate::small_bytes::SmallBytes;
 
@@ -48,6 +50,7 @@ pub struct View {
     /// What has been applied since the last flush began.
     pub active: Overlay,
     pub progress: Progress,
+    pub quotas: Quotas,
     /// The hashes taken at recent compactions.
     pub hashes: Arc<[KvHash]>,
     /// The digest of the state, as of the last entry that asked for one and has got it.
@@ -64,8 +67,9 @@ pub struct KvHash {
 }
 
 impl View {
-    /// Puts the progress among the rows, so that both are committed or copied together.
+    /// Puts the progress and the quotas among the rows, so that all are committed or copied together.
     pub fn record_progress(&mut self) {
+        self.quotas.record(&mut self.active);
         let progress = self.progress.encode_to_vec();
         self.active.set(
             Table::Meta,
@@ -96,13 +100,18 @@ impl StoreReader {
             // A view is published before each flush begins, so a commit that this view does not
             // know of means that there is a newer view.
             if rows.generation() <= view.generation + u64::from(view.flushing.is_some()) {
-                return Ok(ReadView { view, rows });
+                return Ok(ReadView { view, rows, work: ReadWork::default() });
             }
         }
     }
 
     pub fn size(&self) -> DatabaseSize {
         self.0.load().database.size()
+    }
+
+    /// It takes no read transaction.
+    pub fn quotas(&self) -> Vec<Quota> {
+        self.0.load().quotas.all().cloned().collect()
     }
 
     pub(crate) fn progress(&self) -> Progress {
@@ -113,6 +122,7 @@ impl StoreReader {
 pub struct ReadView {
     pub(crate) view: Arc<View>,
     pub(crate) rows: Box<dyn ReadTxn>,
+    pub(crate) work: ReadWork,
 }
 
 impl ReadView {
@@ -125,11 +135,12 @@ impl ReadView {
             flushing: None,
             active: Overlay::default(),
             progress: Progress::default(),
+            quotas: Quotas::default(),
             hashes: Arc::new([]),
             digest: Default::default(),
             bookmarks: Arc::default(),
         };
-        Ok(Self { view: Arc::new(view), rows })
+        Ok(Self { view: Arc::new(view), rows, work: ReadWork::default() })
     }
 
     /// The database alone, as a restart finds it.
@@ -140,13 +151,16 @@ impl ReadView {
             return Err(unknown_format(format));
         }
         store.view_mut().progress = store.meta(PROGRESS_KEY)?;
+        let quotas = Quotas::load(store.scan(Table::Meta, QUOTA_ROWS)?)?;
+        store.view_mut().quotas = quotas;
         Ok(store)
     }
 
     /// A second read transaction on the same view. Only the writer may take one, since only it knows
     /// that no flush has begun since the view was made.
     pub(crate) fn fork(&self) -> Result<Self, Fault> {
-        Ok(Self { view: self.view.clone(), rows: self.view.database.read()? })
+        let rows = self.view.database.read()?;
+        Ok(Self { view: self.view.clone(), rows, work: ReadWork::default() })
     }
 
     pub fn revision(&self) -> Revision {
@@ -183,6 +197,10 @@ impl ReadView {
 
     pub fn cluster(&self) -> Result<Cluster, Fault> {
         self.meta(CLUSTER_KEY)
+    }
+
+    pub(crate) fn save_cluster(&mut self, cluster: &Cluster) {
+        self.set(Table::Meta, CLUSTER_KEY.into(), Some(cluster.encode_to_vec().into()));
     }
 
     pub fn auth_records(&self) -> Result<Vec<AuthRecord>, Fault> {

@@ -1,5 +1,5 @@
-//! What actors run on: threads, mailboxes, replies, faults, clocks, metrics, spans, and the encryption
-//! of their files. It knows nothing of the store or of consensus.
+//! What actors run on: threads, mailboxes, replies, faults, clocks, metrics, spans, fair queues, and
+//! the encryption of their files. It knows nothing of the store or of consensus.
 //!
 //! An actor lives on a [`thread::Thread`]. Others hold an [`Inbox`] for each kind of message that
 //! they may send it, which times every message's wait in the mailbox. A request carries a [`Reply`],
@@ -15,6 +15,7 @@
 //! Mailboxes have no capacity. What bounds each is a permit or a window that travels with its messages.
 
 pub mod encryption;
+pub mod fairness;
 pub mod thread;
 
 mod batch_sender;

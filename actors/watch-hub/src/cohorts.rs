@@ -13,16 +13,18 @@
 //!
 //! Cohorts take turns, chosen by two rules in alternation. One is an *elevator*, as in disk scheduling:
 //! it goes from the lowest cursor upwards, and takes along all that it passes. However many watchers are
-//! behind, and wherever, that costs one scan. The other picks the cohort that has waited longest, so that
-//! `d` need not wait for the elevator to come all the way from 10.
+//! behind, and wherever, that costs one scan. The other takes shares in rotation, and of each the cohort
+//! that has waited longest. So `d` need not wait for the elevator to come all the way from 10, nor for
+//! thousands of cohorts of another caller.
 //!
 //! Watchers whose stream has no room in its window are split off into a paused cohort, which delays
 //! nobody, and runs again once the client has read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_messages::watch::StreamId;
 use quorate_model::{KeyRange, Revision};
+use quorate_runtime::fairness::ShareId;
 
 use crate::WatchId;
 use crate::index::RangeIndex;
@@ -35,8 +37,9 @@ const NEARBY_REVISIONS: i64 = 1024;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CohortId(u64);
 
-/// A place in a queue: that of a stream's paused cohorts, or that of those that can run.
-type QueuePosition = (Option<StreamId>, u64);
+/// A place in a queue: that of a stream's paused cohorts, or that of those that can run. The two numbers
+/// are the round of the rotation, and the order of arrival.
+type QueuePosition = (Option<StreamId>, u64, u64);
 
 #[derive(Default)]
 pub struct Cohort {
@@ -46,6 +49,8 @@ pub struct Cohort {
     /// Each one's range, and whether it asked for `prev_kv`.
     watchers: BTreeMap<WatchKey, (KeyRange, bool)>,
     with_previous_count: usize,
+    /// Whose turns it takes: of its watchers' shares, the one that was least ahead when they met.
+    share: ShareId,
     /// `None` during its turn.
     position: Option<QueuePosition>,
 }
@@ -87,6 +92,9 @@ pub struct Cohorts {
     by_cursor: BTreeMap<Revision, CohortId>,
     /// Numbers both cohorts and queue positions.
     last_number: u64,
+    round: u64,
+    /// The last round in which each share has taken a place.
+    last_rounds: BTreeMap<ShareId, u64>,
     elevator_at: Revision,
     is_elevator_turn: bool,
 }
@@ -109,7 +117,7 @@ impl Cohorts {
     }
 
     fn queue(&self, of: Option<StreamId>) -> impl DoubleEndedIterator<Item = CohortId> {
-        self.queues.range((of, 0)..=(of, u64::MAX)).map(|(_, id)| *id)
+        self.queues.range((of, 0, 0)..=(of, u64::MAX, u64::MAX)).map(|(_, id)| *id)
     }
 
     pub fn has_paused(&self, stream: StreamId) -> bool {
@@ -131,11 +139,16 @@ impl Cohorts {
             None => self.by_cursor.get(&next).copied(),
         };
         let id = found.unwrap_or_else(|| {
-            let id = self.create(next);
+            let id = self.create(next, watcher.share);
             self.enqueue(id, queue);
             id
         });
         self.join(id, key, (watcher.range.clone(), watcher.prev_kv));
+        if !paused && self.last_round(watcher.share) < self.last_round(self.all[&id].share) {
+            self.cohort(id).share = watcher.share;
+            let position = self.dequeue(id).expect("it was waiting");
+            self.place_no_later(id, position);
+        }
     }
 
     /// A cohort ends with its last watcher.
@@ -161,15 +174,20 @@ impl Cohorts {
 
     /// Takes a stream's watchers, which need all from `next` on, out of a cohort that is having its
     /// turn. False if that leaves it none, which ends the turn.
-    pub fn pause(&mut self, id: CohortId, stream: StreamId, next: Revision) -> bool {
+    pub fn pause(
+        &mut self,
+        id: CohortId,
+        (stream, share): (StreamId, ShareId),
+        next: Revision,
+    ) -> bool {
         let cohort = self.cohort(id);
         if cohort.is_only_of(stream) {
-            cohort.cursor = next;
+            (cohort.cursor, cohort.share) = (next, share);
             self.enqueue(id, Some(stream));
             return false;
         }
         let own = cohort.watchers.range((stream, WatchId(i64::MIN))..=(stream, WatchId(i64::MAX)));
-        let (keys, paused) = (Vec::from_iter(own.map(|(key, _)| *key)), self.create(next));
+        let (keys, paused) = (Vec::from_iter(own.map(|(key, _)| *key)), self.create(next, share));
         for key in keys {
             let watcher = self.cohort(id).remove(key).expect("it was just found");
             self.join(paused, key, watcher);
@@ -194,7 +212,13 @@ impl Cohorts {
         } else {
             self.queue(None).next()?
         };
-        self.dequeue(id);
+        if let Some((_, round, _)) = self.dequeue(id).filter(|_| !self.is_elevator_turn) {
+            self.round = self.round.max(round);
+        }
+        if self.last_rounds.len() > 2 * self.all.len() {
+            let waiting = BTreeSet::from_iter(self.all.values().map(|cohort| cohort.share));
+            self.last_rounds.retain(|share, _| waiting.contains(share));
+        }
         if self.is_elevator_turn {
             self.elevator_at = self.all[&id].cursor.next();
         } else if self.all[&id].cursor == self.elevator_at {
@@ -223,16 +247,28 @@ impl Cohorts {
         // The one that was there keeps its place, or a steady flow of new watchers could hold it back.
         let position = self.dequeue(other).expect("it was waiting");
         let merged = self.merge(id, other);
-        self.place(merged, position);
+        self.place_no_later(merged, position);
+    }
+
+    fn last_round(&self, share: ShareId) -> u64 {
+        self.last_rounds.get(&share).map_or(self.round, |last| self.round.max(*last))
+    }
+
+    fn place_no_later(&mut self, id: CohortId, position: QueuePosition) {
+        if self.last_round(self.all[&id].share) + 1 < position.1 {
+            self.enqueue(id, None);
+        } else {
+            self.place(id, position);
+        }
     }
 
     fn cohort(&mut self, id: CohortId) -> &mut Cohort {
         self.all.get_mut(&id).expect("an id is not used after its cohort's end")
     }
 
-    fn create(&mut self, cursor: Revision) -> CohortId {
+    fn create(&mut self, cursor: Revision, share: ShareId) -> CohortId {
         self.last_number += 1;
-        self.all.insert(CohortId(self.last_number), Cohort { cursor, ..Cohort::default() });
+        self.all.insert(CohortId(self.last_number), Cohort { cursor, share, ..Cohort::default() });
         CohortId(self.last_number)
     }
 
@@ -245,6 +281,9 @@ impl Cohorts {
     fn merge(&mut self, one: CohortId, other: CohortId) -> CohortId {
         let is_smaller = self.all[&one].watchers.len() < self.all[&other].watchers.len();
         let (smaller, larger) = if is_smaller { (one, other) } else { (other, one) };
+        let shares = [larger, smaller].map(|id| self.all[&id].share);
+        self.cohort(larger).share =
+            shares[usize::from(self.last_round(shares[1]) < self.last_round(shares[0]))];
         for (key, watcher) in self.all.remove(&smaller).into_iter().flat_map(|c| c.watchers) {
             self.join(larger, key, watcher);
         }
@@ -253,7 +292,10 @@ impl Cohorts {
 
     fn enqueue(&mut self, id: CohortId, queue: Option<StreamId>) {
         self.last_number += 1;
-        self.place(id, (queue, self.last_number));
+        let share = self.all[&id].share;
+        let round = if queue.is_none() { self.last_round(share) + 1 } else { 0 };
+        self.last_rounds.extend(queue.is_none().then_some((share, round)));
+        self.place(id, (queue, round, self.last_number));
     }
 
     fn place(&mut self, id: CohortId, position: QueuePosition) {
@@ -274,5 +316,35 @@ impl Cohorts {
             self.by_cursor.remove(&cursor);
         }
         Some(position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_model::Caller;
+    use quorate_model::access::Access;
+
+    use super::*;
+
+    #[test]
+    fn a_caller_with_one_cohort_does_not_wait_for_the_thousand_of_another() {
+        let mut cohorts = Cohorts::default();
+        let mut add = |share: u64, watch: i64, next: i64| {
+            let mut watcher =
+                Watcher::new(&Default::default(), Caller::Internal, &Access::default()).unwrap();
+            watcher.share = ShareId(share);
+            cohorts.add((StreamId(share), WatchId(watch)), &watcher, Revision(next), false);
+        };
+        (1..=1000).for_each(|n| add(1, n, 1000 * n));
+        add(2, 0, 2_000_000);
+        add(3, 0, 900_000);
+        for _ in 0..40 {
+            let id = cohorts.begin_turn().unwrap();
+            let id = cohorts.advance(id, cohorts.get(id).unwrap().cursor.next());
+            cohorts.wait_for_turn(id);
+        }
+        let cursors =
+            [2, 3].map(|share| cohorts.cursor_of((StreamId(share), WatchId(0))).unwrap().0);
+        assert!(cursors[0] >= 2_000_005 && cursors[1] >= 900_005, "{cursors:?}");
     }
 }

@@ -21,12 +21,13 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use quorate_messages::watch::{
-    Advanced, Change, Delivery, History, HistoryQuery, Replayed, StreamId,
+    Advanced, Change, Delivery, History, HistoryQuery, Replayed, StreamId, WatcherLimit,
 };
 use quorate_model::access::Access;
 use quorate_model::{Caller, KeyRange, Revision};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_runtime::Fault;
+use quorate_runtime::fairness::ShareId;
 
 use crate::WatchId;
 use crate::cohorts::{CohortId, Cohorts};
@@ -56,6 +57,7 @@ pub struct Core {
     streams: Streams,
     index: RangeIndex<WatchKey>,
     watcher_count: usize,
+    watchers_by_share: BTreeMap<ShareId, u64>,
     cohorts: Cohorts,
     /// Streams that have paused cohorts, and room in their window.
     resumable: BTreeSet<StreamId>,
@@ -81,6 +83,7 @@ impl Core {
             streams: Streams::default(),
             index: RangeIndex::default(),
             watcher_count: 0,
+            watchers_by_share: BTreeMap::new(),
             cohorts: Cohorts::default(),
             resumable: BTreeSet::new(),
             costly_ranges: BTreeSet::new(),
@@ -90,6 +93,10 @@ impl Core {
 
     pub fn watcher_count(&self) -> usize {
         self.watcher_count
+    }
+
+    pub(crate) fn watchers_by_share(&self) -> &BTreeMap<ShareId, u64> {
+        &self.watchers_by_share
     }
 
     pub fn behind_count(&self) -> usize {
@@ -128,21 +135,34 @@ impl Core {
         self.streams.pending_bytes = bytes;
     }
 
-    pub(crate) fn open(&mut self, id: StreamId) {
-        self.streams.open(id);
+    pub(crate) fn open(&mut self, id: StreamId, share: ShareId) {
+        self.streams.open(id, share);
     }
 
     pub(crate) fn close(&mut self, id: StreamId) {
-        for (watch, range) in self.streams.close(id).iter().flat_map(ClientStream::ranges) {
-            self.remove_watcher((id, watch), range);
+        let Some(stream) = self.streams.close(id) else { return };
+        for (watch, range) in stream.ranges() {
+            self.remove_watcher((id, watch), range, stream.share);
         }
         self.resumable.remove(&id);
     }
 
-    fn remove_watcher(&mut self, key: WatchKey, range: &KeyRange) {
+    fn remove_watcher(&mut self, key: WatchKey, range: &KeyRange, share: ShareId) {
         self.index.remove(range, key);
         self.cohorts.remove(key);
         self.watcher_count -= 1;
+        let others = self.watchers_by_share.remove(&share).map_or(0, |count| count - 1);
+        self.watchers_by_share.extend((others > 0).then_some((share, others)));
+    }
+
+    /// If the stream's share may have no more watchers, this answers the request to create one.
+    pub(crate) fn is_within(&mut self, id: StreamId, limit: WatcherLimit) -> bool {
+        let Some(stream) = self.streams.touch(id) else { return false };
+        let held = self.watchers_by_share.get(&stream.share).copied().unwrap_or(0);
+        limit.held.send(Ok(held));
+        let Some((_, refusal)) = limit.max.filter(|(max, _)| held >= *max) else { return true };
+        stream.refuse(refusal, self.revision);
+        false
     }
 
     pub(crate) fn consumed(&mut self, id: StreamId, weight: usize) {
@@ -165,15 +185,16 @@ impl Core {
                 {
                     self.index.insert(&watcher.range, (id, watch));
                     self.watcher_count += 1;
+                    *self.watchers_by_share.entry(watcher.share).or_default() += 1;
                     if let WatcherState::Behind(start) = watcher.state {
                         self.start_behind((id, watch), start)?;
                     }
                 }
             }
             RequestUnion::CancelRequest(cancel) => {
-                let watch = WatchId(cancel.watch_id);
+                let (watch, share) = (WatchId(cancel.watch_id), stream.share);
                 if let Some(range) = stream.cancel(watch, String::new(), self.revision) {
-                    self.remove_watcher((id, watch), &range);
+                    self.remove_watcher((id, watch), &range, share);
                 }
             }
             RequestUnion::ProgressRequest(_) => stream.request_progress(),
@@ -221,9 +242,11 @@ impl Core {
                 let mut ended = Vec::new();
                 for (id, stream) in self.streams.touch_all() {
                     let own = stream.enforce(&access, self.revision).into_iter();
-                    ended.extend(own.map(|(watch, range)| ((id, watch), range)));
+                    ended.extend(own.map(|(watch, range)| ((id, watch), range, stream.share)));
                 }
-                ended.iter().for_each(|(key, range)| self.remove_watcher(*key, range));
+                ended
+                    .iter()
+                    .for_each(|(key, range, share)| self.remove_watcher(*key, range, *share));
                 self.access = access;
             }
             Advanced::Unreported(revision) if revision == self.revision => {}
@@ -308,9 +331,9 @@ impl Core {
             };
 
             for (stream, next) in full {
-                stream_of(&mut self.streams, stream)
-                    .flush_events(next.previous(), self.fragment_bytes);
-                if !self.cohorts.pause(id, stream, next) {
+                let client = stream_of(&mut self.streams, stream);
+                client.flush_events(next.previous(), self.fragment_bytes);
+                if !self.cohorts.pause(id, (stream, client.share), next) {
                     return Ok(());
                 }
             }

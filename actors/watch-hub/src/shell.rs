@@ -6,7 +6,8 @@ use std::time::Duration;
 use actix::prelude::*;
 use prometheus::{IntCounter, IntGauge};
 use quorate_messages::watch::{
-    Advanced, CountWatchers, Delivery, DeliverySink, StreamEvent, StreamId, StreamMessage,
+    Advanced, CountShareWatchers, CountWatchers, Delivery, DeliverySink, StreamEvent, StreamId,
+    StreamMessage,
 };
 use quorate_model::text::KeyDisplay;
 use quorate_model::{ClientAddress, Revision};
@@ -164,7 +165,7 @@ impl WatchHub {
     }
 }
 
-receives!(WatchHub: Advanced, CountWatchers, StreamMessage);
+receives!(WatchHub: Advanced, CountShareWatchers, CountWatchers, StreamMessage);
 
 impl Actor for WatchHub {
     type Context = Context<Self>;
@@ -191,19 +192,27 @@ impl Handler<CountWatchers> for WatchHub {
     }
 }
 
+impl Handler<CountShareWatchers> for WatchHub {
+    type Result = ();
+
+    fn handle(&mut self, CountShareWatchers(reply): CountShareWatchers, _: &mut Context<Self>) {
+        reply.send(Ok(self.core.watchers_by_share().clone()));
+    }
+}
+
 impl Handler<StreamMessage> for WatchHub {
     type Result = ();
 
     fn handle(&mut self, StreamMessage { stream, event }: StreamMessage, ctx: &mut Context<Self>) {
         match event {
-            StreamEvent::Opened(deliveries) => {
+            StreamEvent::Opened(share, deliveries) => {
                 self.streams.insert(stream, (deliveries, ClientAddress::None));
-                self.step(Input::Opened(stream), ctx);
+                self.step(Input::Opened(stream, share), ctx);
             }
-            StreamEvent::Request(envelope, request) => {
+            StreamEvent::Request(envelope, request, limit) => {
                 let _span = envelope.trace.span("watch_hub.request");
                 self.streams.entry(stream).and_modify(|(_, client)| *client = envelope.client);
-                self.step(Input::Request(stream, envelope.caller, request), ctx);
+                self.step(Input::Request(stream, envelope.caller, request, limit), ctx);
             }
             StreamEvent::Consumed(weight) => self.step(Input::Consumed(stream, weight), ctx),
             StreamEvent::Closed => {

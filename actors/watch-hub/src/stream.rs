@@ -18,12 +18,13 @@ use std::ops::Range;
 
 use quorate_messages::watch::{Change, Delivery, EncodedResponse};
 use quorate_model::access::Access;
-use quorate_model::{Caller, KeyRange, Revision};
+use quorate_model::{Caller, Error, KeyRange, Revision};
 use quorate_proto::etcdserverpb::WatchCreateRequest;
+use quorate_runtime::fairness::ShareId;
 
 use crate::Pool;
 use crate::WatchId;
-use crate::responses::{OVERHEAD_BYTES, response};
+use crate::responses::{OVERHEAD_BYTES, refusal, response};
 use crate::runs::RunCache;
 use crate::watch_set::WatchSet;
 use crate::watcher::{Watcher, WatcherState, cancel_reason};
@@ -33,6 +34,7 @@ const DELIVERY_BYTES: usize = 320;
 
 #[derive(Default)]
 pub struct ClientStream {
+    pub share: ShareId,
     watchers: WatchSet,
     behind_count: usize,
 
@@ -121,11 +123,18 @@ impl ClientStream {
         let (reply, id) = self.watchers.create(request, caller, access, revision);
         self.respond(reply);
         let id = id?;
-        let start = self.watcher(id).start;
+        let watcher = self.watchers.get_mut(id)?;
+        watcher.share = self.share;
+        let start = watcher.start;
         if (Revision(1)..=revision).contains(&start) {
             self.set_state(id, WatcherState::Behind(start));
         }
         Some((id, self.watcher(id)))
+    }
+
+    /// In the place of a watcher's creation.
+    pub fn refuse(&mut self, error: Error, revision: Revision) {
+        self.respond(refusal(cancel_reason(error), revision));
     }
 
     pub fn cancel(

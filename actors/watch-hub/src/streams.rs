@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_messages::watch::{Change, Delivery, STREAM_WINDOW_BYTES, StreamId};
 use quorate_model::Revision;
+use quorate_runtime::fairness::ShareId;
 
 use crate::Pool;
 use crate::WatchId;
@@ -42,8 +43,8 @@ pub fn pending_bytes(weight: usize) -> usize {
 }
 
 impl Streams {
-    pub fn open(&mut self, id: StreamId) {
-        self.all.insert(id, ClientStream::default());
+    pub fn open(&mut self, id: StreamId, share: ShareId) {
+        self.all.entry(id).or_default().share = share;
     }
 
     pub fn close(&mut self, id: StreamId) -> Option<ClientStream> {

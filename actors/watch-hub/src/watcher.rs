@@ -6,6 +6,7 @@ use quorate_model::access::Access;
 use quorate_model::{Caller, Error, KeyRange, Revision};
 use quorate_proto::etcdserverpb::WatchCreateRequest;
 use quorate_proto::etcdserverpb::watch_create_request::FilterType;
+use quorate_runtime::fairness::ShareId;
 
 use crate::responses::{WatchId, fragments};
 
@@ -21,6 +22,8 @@ pub enum WatcherState {
 
 pub struct Watcher {
     pub caller: Caller,
+    /// Its stream's.
+    pub share: ShareId,
     pub range: KeyRange,
     /// Zero if it began at whatever was the latest revision.
     pub start: Revision,
@@ -66,6 +69,7 @@ impl Watcher {
         }
         Ok(Self {
             caller,
+            share: ShareId::default(),
             range,
             start: Revision(request.start_revision),
             state: WatcherState::Live,

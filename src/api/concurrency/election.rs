@@ -134,7 +134,7 @@ fn proclamations(
                 yield current;
             }
 
-            let mut stream = queue.queues.watches.open(charge.another());
+            let mut stream = queue.queues.watches.open(charge.another(), Default::default());
             let (key, range_end) = queue.bounds();
             let watch = WatchCreateRequest { key, range_end, start_revision, ..Default::default() };
             stream.request(queue.envelope.clone(), RequestUnion::CreateRequest(watch)).await?;

@@ -159,7 +159,7 @@ impl Queue {
             }
             let Some(ahead) = ahead else { return Ok(revision) };
 
-            let mut stream = self.queues.watches.open(Charge::default());
+            let mut stream = self.queues.watches.open(Charge::default(), Default::default());
             for key in [turn.key.clone(), ahead.key()] {
                 let (start_revision, filters) = (revision.next().0, vec![FilterType::Noput as i32]);
                 let watch =

@@ -6,15 +6,20 @@ use http::{HeaderValue, Request};
 use quorate_auth_store::Authenticator;
 use quorate_messages::Envelope;
 use quorate_model::Caller;
+use quorate_runtime::fairness::{Contention, Share};
 
 use super::linearizer::Linearizer;
+use super::shares::Shares;
 use crate::net::tls::TlsSession;
+use crate::rpc::PROXIED_CONNECTION;
 
 /// What a call has brought to show who it is. Nothing else that a client sends can name a caller.
 #[derive(Clone)]
 pub struct Credentials {
     token: Option<HeaderValue>,
     common_name: Option<Arc<str>>,
+    connection: Share,
+    proxied_connection: Option<HeaderValue>,
 }
 
 impl Credentials {
@@ -25,19 +30,23 @@ impl Credentials {
             .extensions()
             .get::<TlsSession>()
             .and_then(|session| session.common_name.clone());
-        Self { token, common_name }
+        let connection = request.extensions().get().cloned().unwrap_or_default();
+        let proxied_connection = request.headers().get(PROXIED_CONNECTION).cloned();
+        Self { token, common_name, connection, proxied_connection }
     }
 }
 
 pub struct Callers {
     pub authenticator: Arc<Authenticator>,
     pub linearizer: Arc<Linearizer>,
+    pub shares: Arc<Shares>,
+    pub contention: Arc<Contention>,
     /// Whether a certificate's common name is taken for a user's.
     pub client_cert_auth: bool,
 }
 
 impl Callers {
-    /// Names the envelope's caller. A token takes precedence over a certificate.
+    /// Names the envelope's caller, and its share. A token takes precedence over a certificate.
     pub async fn identify(&self, credentials: &Credentials, envelope: Envelope) -> Envelope {
         let caller = match (&credentials.token, &credentials.common_name) {
             (Some(token), _) => {
@@ -51,7 +60,13 @@ impl Callers {
             }
             (None, _) => Caller::Anonymous,
         };
-        Envelope { caller, ..envelope }
+        let share = self.shares.of(
+            &caller,
+            &credentials.connection,
+            credentials.proxied_connection.as_ref(),
+        );
+        self.contention.note_call(&share, self.contention.now());
+        Envelope { caller, share, ..envelope }
     }
 
     async fn bearer_of(&self, token: &str, envelope: &Envelope) -> Option<Caller> {

@@ -9,6 +9,7 @@
 //! | [`SourceCalls`] | serve a request on a standby | the source's client port |
 //! | [`WatchStreams`] | watch | the watch hub |
 //! | [`Callers`], [`Permissions`] | name a caller, and check it | the auth store's table |
+//! | [`UserLimits`] | hold a user to its rates and watchers | the applier's list of limits |
 //! | [`MemberStatus`], [`Disks`] | see how the member is doing | what the actors publish |
 //! | [`Lifecycle`] | see whether the member serves | the node |
 
@@ -22,9 +23,12 @@ mod linearizer;
 mod permissions;
 mod proposer;
 mod request_metrics;
+mod shares;
 mod source_calls;
 mod status;
+mod user_limits;
 mod watch_streams;
+mod write_window;
 
 pub use admission::Admission;
 pub use callers::{Callers, Credentials};
@@ -37,6 +41,8 @@ pub use permissions::Permissions;
 pub use proposer::Proposer;
 pub(super) use proposer::outcome;
 pub use request_metrics::RequestMetrics;
+pub use shares::Shares;
 pub use source_calls::SourceCalls;
 pub use status::MemberStatus;
-pub use watch_streams::WatchStreams;
+pub use user_limits::UserLimits;
+pub use watch_streams::{HubStream, WatchStreams};

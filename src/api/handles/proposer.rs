@@ -7,8 +7,8 @@ use std::sync::Arc;
 use prometheus::IntCounter;
 use quorate_messages::consensus::Propose;
 use quorate_messages::{Envelope, Outcome, Reply, Waiter};
-use quorate_model::Error;
 use quorate_model::access::Access;
+use quorate_model::{Error, LimitBound};
 use quorate_mvcc_store::ReadPool;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType};
@@ -21,7 +21,7 @@ use super::permissions::Permissions;
 use super::request_metrics::RequestMetrics;
 use super::source_calls::SourceCalls;
 use super::status::MemberStatus;
-use crate::rpc::Deadlines;
+use crate::rpc::{Deadlines, LimitReports};
 
 pub struct Proposer {
     pub raft_node: BatchSender<Propose>,
@@ -36,6 +36,7 @@ pub struct Proposer {
     pub data_bytes_max: u64,
     pub requests: Arc<RequestMetrics>,
     pub failures: IntCounter,
+    pub limits: Arc<LimitReports>,
 }
 
 /// Takes a write's outcome apart. The store answers each kind of command with one kind of outcome.
@@ -94,7 +95,10 @@ impl Proposer {
             _ => Default::default(),
         };
         self.check_leases(envelope, leases).await?;
-        let _permits = self.admission.admit(bytes, self.deadlines.request_timeout / 2).await?;
+        let _permits = self
+            .admission
+            .admit(&envelope.share, bytes, self.deadlines.request_timeout / 2)
+            .await?;
         let written = self.source.write(&source, envelope, command).await.transpose();
         let Some(written) = written else { return Ok(None) };
         let outcome = self.requests.record(command.name(), began, written)?;
@@ -149,7 +153,27 @@ impl Proposer {
             return Err(Error::NoSpace);
         }
         let (name, began) = (command.name(), Stopwatch::start());
-        self.requests.record(name, began, self.propose(envelope, command).await)
+        let outcome = self.propose(envelope, command).await;
+        self.requests.record(name, began, self.report_limits(envelope, outcome))
+    }
+
+    fn report_limits(
+        &self,
+        envelope: &Envelope,
+        outcome: Result<Outcome, Error>,
+    ) -> Result<Outcome, Error> {
+        let report = |bound: &LimitBound| self.limits.add(bound, envelope.caller.name());
+        match outcome {
+            Ok(Outcome::Warned(outcome, bounds)) => {
+                bounds.iter().for_each(report);
+                Ok(*outcome)
+            }
+            Err(Error::OverLimit(bound)) => {
+                report(&bound);
+                Err(Error::OverLimit(bound))
+            }
+            other => other,
+        }
     }
 
     async fn propose(&self, envelope: &Envelope, kind: &Kind) -> Result<Outcome, Error> {
@@ -158,7 +182,10 @@ impl Proposer {
         kind.encode(&mut command);
         envelope.timeline.enter(Stage::Queue);
         // Half of the server's own timeout, so that a write that gets its turn has time to finish.
-        let turn = self.admission.admit(command.len(), self.deadlines.request_timeout / 2).await;
+        let turn = self
+            .admission
+            .admit(&envelope.share, command.len(), self.deadlines.request_timeout / 2)
+            .await;
         let (_held, permit) = turn.map_err(|error| self.count_failure(error))?;
         let (reply, outcome) = Reply::channel();
         let waiter = Waiter { envelope: envelope.clone(), reply, permit: Some(permit) };

@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use quorate_messages::Envelope;
-use quorate_messages::watch::{Delivery, EncodedResponse, StreamEvent, StreamId, StreamMessage};
+use quorate_messages::watch::{
+    Delivery, EncodedResponse, StreamEvent, StreamId, StreamMessage, WatcherLimit,
+};
 use quorate_model::{Error, Revision};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
+use quorate_runtime::fairness::{FairSemaphore, ShareId};
 use quorate_runtime::{GaugeGuard, Inbox};
 use quorate_watch_hub::responses::fill_header;
 use tokio::sync::mpsc;
@@ -15,10 +18,14 @@ use super::status::MemberStatus;
 use crate::net::memory::Charge;
 use crate::rpc::{EventsCharge, SharedCharges};
 
+/// How many watchers that start in the past may be in the hub's mailbox.
+const LOOK_UPS_MAX: usize = 16;
+
 pub struct WatchStreams {
-    pub hub: Inbox<StreamMessage>,
-    pub status: Arc<MemberStatus>,
-    pub charges: SharedCharges,
+    hub: Inbox<StreamMessage>,
+    status: Arc<MemberStatus>,
+    charges: SharedCharges,
+    look_ups: FairSemaphore,
 }
 
 /// A stream's registration with the hub. Dropping it frees the stream's watchers.
@@ -35,8 +42,17 @@ pub struct HubStream {
 }
 
 impl WatchStreams {
+    pub fn new(hub: Inbox<StreamMessage>, status: Arc<MemberStatus>) -> Self {
+        Self {
+            hub,
+            status,
+            charges: SharedCharges::default(),
+            look_ups: FairSemaphore::new(LOOK_UPS_MAX),
+        }
+    }
+
     /// The stream's watchers, and the events that wait for it, count against the connection of `charge`.
-    pub fn open(self: &Arc<Self>, charge: Charge) -> HubStream {
+    pub fn open(self: &Arc<Self>, charge: Charge, share: ShareId) -> HubStream {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let id = StreamId(LAST_ID.fetch_add(1, Ordering::Relaxed));
         let (sender, deliveries) = mpsc::unbounded_channel();
@@ -52,12 +68,15 @@ impl WatchStreams {
             watchers: charge,
         };
         // Charged at once, since a stream whose client does not read never gets to look.
-        stream.tell(StreamEvent::Opened(Box::new(move |delivery| {
-            let Delivery { weight, pooled_bytes, pool_bytes, .. } = delivery;
-            let charge = charges.charge(&connection, weight, pooled_bytes, pool_bytes);
-            // If the stream has just ended, its `Closed` is on the way.
-            let _ = sender.send((delivery, charge));
-        })));
+        stream.tell(StreamEvent::Opened(
+            share,
+            Box::new(move |delivery| {
+                let Delivery { weight, pooled_bytes, pool_bytes, .. } = delivery;
+                let charge = charges.charge(&connection, weight, pooled_bytes, pool_bytes);
+                // If the stream has just ended, its `Closed` is on the way.
+                let _ = sender.send((delivery, charge));
+            }),
+        ));
         stream
     }
 }
@@ -69,7 +88,23 @@ impl HubStream {
 
     /// Returns once the hub has handled it, so a stream has one request in the mailbox at most.
     pub async fn request(&self, envelope: Envelope, request: RequestUnion) -> Result<(), Error> {
-        let event = StreamEvent::Request(envelope, request);
+        self.request_within(envelope, request, None).await
+    }
+
+    pub async fn request_within(
+        &self,
+        envelope: Envelope,
+        request: RequestUnion,
+        limit: Option<WatcherLimit>,
+    ) -> Result<(), Error> {
+        // The hub looks up the past of a new watcher at once, on the thread that also applies writes.
+        let _look_up = match &request {
+            RequestUnion::CreateRequest(create) if create.start_revision > 0 => {
+                Some(self.streams.look_ups.acquire(envelope.share.id(), 1).await)
+            }
+            _ => None,
+        };
+        let event = StreamEvent::Request(envelope, request, limit);
         let handled = self.streams.hub.send(StreamMessage { stream: self.id, event });
         handled.await.map_err(|_| Error::Stopped)
     }

@@ -6,8 +6,9 @@
 //!                                                           └─ anything else ────▶ http1 ─┘
 //! ```
 //!
-//! So one port serves gRPC, the JSON gateway and pages. The handler finds three things among a
-//! request's extensions: the client's address, the [`TlsSession`], if there is one, and the memory account.
+//! So one port serves gRPC, the JSON gateway and pages. The handler finds four things among a
+//! request's extensions: the client's address, the connection's [`Share`], its [`TlsSession`], if there is one,
+//! and its memory account.
 //! The port charges each response to that account, and closes the connection if it is evicted.
 
 mod half_close;
@@ -19,6 +20,7 @@ mod tests;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use actix::ArbiterHandle;
@@ -27,6 +29,7 @@ use futures_util::{FutureExt, StreamExt};
 use http::header::DATE;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use quorate_model::ClientAddress;
+use quorate_runtime::fairness::{Share, ShareId};
 use quorate_runtime::{Fault, Metrics};
 use quorate_transport::Connection;
 use tokio::time::{Instant, timeout_at};
@@ -50,6 +53,7 @@ pub struct PortServer {
     tls: Arc<Tls>,
     threads: Vec<ArbiterHandle>,
     connections: TaskTracker,
+    last_connection: AtomicU64,
     /// Once it is cancelled, connections take no new requests.
     pub stopping: CancellationToken,
 }
@@ -68,7 +72,8 @@ impl PortServer {
             timeout: settings.grpc_keepalive_timeout,
         };
         let http2 = Http2Server::new(settings.max_concurrent_streams, pings);
-        Arc::new(Self { http2, budget, tls, threads, connections, stopping })
+        let last_connection = AtomicU64::new(0);
+        Arc::new(Self { http2, budget, tls, threads, connections, last_connection, stopping })
     }
 
     /// Returns when the server is stopping.
@@ -121,11 +126,13 @@ impl PortServer {
         let opening = timeout_at(deadline, ConnectionInput::open(socket));
         let Some(input) = self.stopping.run_until_cancelled(opening).await else { return Ok(()) };
         let (input, account) = (input??, self.budget.open());
+        let share = Share::new(ShareId(self.last_connection.fetch_add(1, Ordering::Relaxed) + 1));
         let answer = |mut request: Request<Body>| {
             if let Some(session) = &session {
                 request.extensions_mut().insert(session.clone());
             }
             request.extensions_mut().insert(client);
+            request.extensions_mut().insert(share.clone());
             request.extensions_mut().insert(account.clone());
             let (account, is_page) = (account.clone(), !is_grpc(&request));
             let response = match is_page.then(|| paths::redirect(request.uri())).flatten() {

@@ -88,6 +88,8 @@ pub fn upstream_watch(
             let create = pb::WatchCreateRequest { key, range_end, start_revision: next.0, prev_kv: true, progress_notify: true, ..Default::default() };
             let failure = match WatchCall::open(&proxy, token.request(create)).await {
                 Err(failure) => failure,
+                // Other watches may have filled the user's limit since this one was tried.
+                Ok((_, created)) if created.cancel_reason.contains("ResourceExhausted") => { yield WatchUpdate::Cancelled(Arc::new(created)); return; }
                 // The token may have expired since. A client that reconnects gets a new one.
                 Ok((_, created)) if created.canceled => { yield WatchUpdate::Lost(Status::unavailable(created.cancel_reason)); return; }
                 Ok((mut call, _)) => {

@@ -6,9 +6,7 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
 
 	"quorate/tests/compat/cluster"
 )
@@ -52,9 +50,7 @@ func (d clientLoad) runAgainst(ctx context.Context, programs cluster.Programs, c
 	defer cancel()
 	s := &loadTarget{clientLoad: d, programs: programs, cluster: c}
 	for n := range d.connections {
-		client, err := clientv3.New(clientv3.Config{
-			Endpoints: []string{urls[n%len(urls)]}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
-		})
+		client, err := dial(urls[n%len(urls)])
 		if err != nil {
 			return nil, err
 		}

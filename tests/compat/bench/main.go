@@ -34,6 +34,12 @@ type bench struct {
 
 func main() {
 	log.SetFlags(0)
+	if len(os.Args) == 4 && os.Args[1] == floodCommand {
+		if err := runFlood(os.Args[2], os.Args[3]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many rounds")
 	flag.BoolVar(&b.alone, "alone", false, "leave etcd out")

@@ -99,6 +99,11 @@ func (s sizes) rows() []row {
 		{name: "put with the audit log, 1,000 clients (left: Quorate without)", experiment: audited{busy}, against: busy},
 		{name: "put with a continuous backup, 1,000 clients (left: Quorate without)", experiment: backedUp{longBusy}, against: longBusy},
 		{name: "put with encryption, 1,000 clients (left: Quorate without)", experiment: encrypted{longBusy}, against: longBusy},
+		{name: "light client beside 1,000 writers", experiment: besideFlood{"1,000 writers", false}},
+		{name: "light client beside 1,000 writers on another member", experiment: besideFlood{"1,000 writers", true}},
+		{name: "light client beside 1,000 readers", experiment: besideFlood{"1,000 readers", false}},
+		{name: "light client beside lists of 100 MB", experiment: besideFlood{"lists of 100 MB", false}},
+		{name: "light client beside sorts of a million keys", experiment: besideFlood{"sorts of a million keys", false}},
 		checked(fewPermissions),
 		checked(s.permissions),
 		// After each change, etcd refuses the next until its members have been in touch for seconds.

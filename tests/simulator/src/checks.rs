@@ -138,6 +138,13 @@ impl World {
         let what = if result.is_ok() { "writes" } else { "writes that failed" };
         self.count(what, format_args!("{} {:?}", command.name(), result.as_ref().err()));
         let value = first_value(command);
+        let result = result.map(|outcome| match outcome {
+            Outcome::Warned(outcome, _) => *outcome,
+            plain => plain,
+        });
+        if let (Some(value), Err(Error::OverLimit(bound))) = (value, &result) {
+            assert_eq!(self.model.over_limit.get(value), Some(&**bound));
+        }
         match (command, result) {
             (_, Err(Error::Timeout | Error::TimeoutLeaderFailed | Error::Stopped)) => {}
             (_, Err(_)) => self.acknowledged.refused_values.extend(value.cloned()),
@@ -246,6 +253,7 @@ impl World {
             self.model.grants.keys().all(|id| self.model.lease(*id).is_none()),
             "a lease does not expire",
         )?;
+        require(self.model.limits.is_counted(), "a quota is not counted")?;
         for id in self.model.members.keys() {
             let process =
                 self.hosts[&MemberId(*id)].process.as_ref().ok_or("a member does not start")?;

@@ -18,10 +18,10 @@ use quorate_proto::quorate::{AuthChange, Command, leader_request, leader_respons
 use quorate_raft_node::Input;
 use rand::prelude::*;
 
-use crate::World;
 use crate::model::{APP, app_permission, range_at};
 use crate::process::ForwarderInput;
 use crate::settings::{REQUEST_TIMEOUT, pick};
+use crate::{World, limits};
 
 /// In a run with bursts, calls begin only within this long after each multiple of the period.
 const BURST: Duration = Duration::from_millis(5);
@@ -29,7 +29,7 @@ const BURST_PERIOD_MS: u128 = 100;
 const THINK_TIME_MAX: Duration = Duration::from_millis(200);
 /// A client gives up sooner than the server does, so that it is not stuck for a whole partition.
 const CLIENT_TIMEOUT_MAX: Duration = Duration::from_secs(2);
-const KEYS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+const KEYS: [&str; 7] = ["a", "b", "c", "cc", "d", "e", "f"];
 
 #[derive(Default)]
 pub struct SimulatedClient {
@@ -177,7 +177,8 @@ impl World {
             pb::PutRequest { key: keys[n].clone(), value, lease, ..Default::default() }
         };
         let command = match rng.random_range(0..20) {
-            _ if self.healed => Kind::Put(put(0, 0)),
+            // No limit is on this key.
+            _ if self.healed => Kind::Put(pb::PutRequest { key: "f".into(), ..put(0, 0) }),
             0..2 => return (Kind::Put(put(0, 0)), app()),
             2..4 => Kind::Put(put(0, lease)),
             4 => Kind::DeleteRange(pb::DeleteRangeRequest {
@@ -208,7 +209,8 @@ impl World {
             }),
             10..14 if self.model.lease(lease).is_none() => {
                 let id = rng.random_range(1..=self.settings.clients as i64);
-                Kind::LeaseGrant(pb::LeaseGrantRequest { id, ttl: rng.random_range(2..=4) })
+                let grant = pb::LeaseGrantRequest { id, ttl: rng.random_range(2..=4) };
+                return (Kind::LeaseGrant(grant), pick(rng, &[Caller::Internal, app()]));
             }
             10..12 => Kind::LeaseRevoke(pb::LeaseRevokeRequest { id: lease }),
             14..16 if self.settings.changes_auth => {
@@ -219,6 +221,9 @@ impl World {
                     app_permission(false),
                 ];
                 Kind::Auth(AuthChange { kind: Some(pick(rng, &changes)) })
+            }
+            16..18 if self.settings.changes_limits && self.model.feature_level >= 2 => {
+                limits::random_command(rng, APP)
             }
             _ => Kind::Put(put(0, 0)),
         };

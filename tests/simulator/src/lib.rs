@@ -25,6 +25,7 @@ mod clients;
 mod database;
 mod disk;
 mod host;
+mod limits;
 mod model;
 mod nemesis;
 mod network;

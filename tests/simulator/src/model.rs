@@ -9,7 +9,7 @@ use bytes::Bytes;
 use prost::Message;
 use quorate_messages::apply::CommittedEntry;
 use quorate_messages::auth::{AuthRecord, AuthRequest};
-use quorate_model::{LogIndex, Revision, Term};
+use quorate_model::{LimitBound, LogIndex, Revision, Term};
 use quorate_mvcc_store::ReadView;
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::etcdserverpb::compare::TargetUnion;
@@ -17,10 +17,11 @@ use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::quorate::auth_change::Kind as Auth;
 use quorate_proto::quorate::command::Kind;
 use quorate_proto::quorate::member_change::Kind as Change;
-use quorate_proto::quorate::{Cluster, Command, EntryHeader, MemberChange};
+use quorate_proto::quorate::{Cluster, Command, EntryHeader, MemberChange, Quota};
 use quorate_proto::{KeyValue, authpb};
 use quorate_runtime::{Time, TraceContext};
 
+use crate::limits::{KeySizes, KeysChange, ModelLimits, PrefixUses, uses_of};
 use crate::settings::{CLOCK_RATE_MAX, MemberFlags};
 
 /// A user whose one role comes to allow, and ceases to allow, all writes.
@@ -55,10 +56,17 @@ impl From<&KeyValue> for Version {
 
 pub type Keys = BTreeMap<Bytes, Version>;
 
+fn sizes(keys: &Keys) -> KeySizes {
+    keys.iter()
+        .map(|(key, version)| (key.clone(), (key.len() + version.value.len()) as u64))
+        .collect()
+}
+
 /// One lease, from its grant to its end. The times are those of the commits.
 #[derive(Clone, Copy, Debug)]
 pub struct Grant {
     index: u64,
+    is_apps: bool,
     pub ttl: Duration,
     pub granted_at: Duration,
     pub end: Option<LeaseEnd>,
@@ -92,6 +100,12 @@ pub struct ReferenceModel {
     pub member_changes: BTreeMap<u64, u64>,
     /// What has happened that is worth counting, until the world takes it.
     pub noteworthy: Vec<&'static str>,
+    pub limits: ModelLimits,
+    /// By index, from 1.
+    uses: Vec<PrefixUses>,
+    /// By the first value of the write.
+    pub over_limit: BTreeMap<Bytes, LimitBound>,
+    pub feature_level: u32,
     flags: MemberFlags,
     auth_is_on: bool,
     app_may_write: bool,
@@ -112,6 +126,10 @@ impl ReferenceModel {
             members: (1..=founders).map(founder).collect(),
             member_changes: BTreeMap::new(),
             noteworthy: Vec::new(),
+            limits: ModelLimits::default(),
+            uses: vec![Vec::new()],
+            over_limit: BTreeMap::new(),
+            feature_level: 1,
             flags,
             auth_is_on: false,
             app_may_write: false,
@@ -155,10 +173,14 @@ impl ReferenceModel {
             let is_new = self.proposals.insert((header.incarnation, header.sequence));
             assert!(is_new, "entry {} repeats a proposal", entry.index);
             let is_app = header.envelope.is_some_and(|envelope| envelope.user == APP);
-            if !(is_app && self.auth_is_on && !self.app_may_write) {
-                self.apply(command, entry.index.0, now);
+            let is_checked = is_app && self.auth_is_on;
+            match command {
+                Kind::LeaseGrant(grant) => self.grant(grant, is_checked, entry.index.0, now),
+                _ if is_checked && !self.app_may_write => {}
+                _ => self.apply(command, entry.index.0, now),
             }
         }
+        self.uses.push(self.limits.uses(|| sizes(self.keys_at(self.revision()))));
         self.revisions.push(self.revision());
         self.committed_at.resize(self.states.len(), now);
     }
@@ -183,13 +205,9 @@ impl ReferenceModel {
                 }
             }
             Kind::Compact(compact) => self.compact(compact.revision, now),
-            Kind::LeaseGrant(grant) if self.lease(grant.id).is_none() => {
-                let (ttl, earlier) = (
-                    Duration::from_secs(grant.ttl as u64),
-                    self.grants.entry(grant.id).or_default(),
-                );
-                self.noteworthy.extend((!earlier.is_empty()).then_some("lease ids granted again"));
-                earlier.push(Grant { index, ttl, granted_at: now, end: None });
+            Kind::FeatureLevel(level) => self.feature_level = level,
+            Kind::SetLimit(_) | Kind::RemoveLimit(_) | Kind::QuotaCount(_) => {
+                self.limits.apply(command, index)
             }
             Kind::LeaseRevoke(revoke) => self.end_lease(revoke.id, false, now),
             Kind::LeaseExpire(grant)
@@ -218,6 +236,20 @@ impl ReferenceModel {
         }
     }
 
+    fn grant(&mut self, grant: pb::LeaseGrantRequest, is_by_app: bool, index: u64, now: Duration) {
+        let is_apps = is_by_app && self.feature_level >= 2;
+        let held =
+            self.grants.keys().filter(|id| self.lease(**id).is_some_and(|lease| lease.is_apps));
+        if is_apps && self.limits.refuses_lease(held.count()) {
+            self.noteworthy.push("leases over a limit");
+        } else if self.lease(grant.id).is_none() {
+            let (ttl, earlier) =
+                (Duration::from_secs(grant.ttl as u64), self.grants.entry(grant.id).or_default());
+            self.noteworthy.extend((!earlier.is_empty()).then_some("lease ids granted again"));
+            earlier.push(Grant { index, is_apps, ttl, granted_at: now, end: None });
+        }
+    }
+
     fn compact(&mut self, revision: i64, now: Duration) {
         if let Some(retention) = self.flags.retention {
             let age = now - self.committed_at[revision as usize - 1];
@@ -229,6 +261,7 @@ impl ReferenceModel {
         }
         if revision <= self.revision() {
             self.compacted = self.compacted.max(revision);
+            self.limits.compact(self.compacted);
         }
     }
 
@@ -270,6 +303,11 @@ impl ReferenceModel {
             }
         };
         let changes: Vec<_> = puts.iter().map(version).collect();
+        if let Some(bound) = self.limits.refusal(&self.sized(&changes)) {
+            self.noteworthy.push("writes over a limit");
+            self.over_limit.insert(changes[0].value.clone(), bound);
+            return;
+        }
         self.values.extend(changes.iter().map(|change| change.value.clone()));
         self.change(changes);
     }
@@ -293,10 +331,23 @@ impl ReferenceModel {
         }
     }
 
-    fn change(&mut self, changes: Vec<Version>) {
+    fn keys_after(&self, changes: &[Version]) -> Keys {
         let mut keys = self.keys_at(self.revision()).clone();
         keys.extend(changes.iter().map(|change| (change.key.clone(), change.clone())));
         keys.retain(|_, version| version.version > 0);
+        keys
+    }
+
+    fn sized<'c>(&self, changes: &'c [Version]) -> KeysChange<'c> {
+        let (before, after) =
+            (sizes(self.keys_at(self.revision())), sizes(&self.keys_after(changes)));
+        KeysChange { before, after, changed: changes.iter().map(|change| &change.key).collect() }
+    }
+
+    fn change(&mut self, changes: Vec<Version>) {
+        let (keys, sized, revision) =
+            (self.keys_after(&changes), self.sized(&changes), self.revision() + 1);
+        self.limits.add(&sized, revision);
         self.states.extend((!changes.is_empty()).then_some((keys, changes)));
     }
 
@@ -308,9 +359,18 @@ impl ReferenceModel {
         );
     }
 
+    pub fn check_quotas(&self, applied: LogIndex, quotas: Vec<Quota>) {
+        assert_eq!(
+            uses_of(quotas),
+            self.uses[applied.0 as usize - 1],
+            "the quotas at entry {applied}"
+        );
+    }
+
     /// Checks the latest revision, the oldest that is kept, and one between.
     pub fn check_store(&self, store: &ReadView) {
         self.check_revision(store.applied(), store.revision());
+        self.check_quotas(store.applied(), store.quotas().cloned().collect());
         let (oldest, latest) = (store.compacted().0.max(1), store.revision().0);
         for revision in [oldest, oldest.midpoint(latest), latest] {
             let found = store.range(&range_at(revision)).expect("the revision is kept");

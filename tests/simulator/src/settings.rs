@@ -36,6 +36,7 @@ pub struct SimulationSettings {
     pub narrow_windows: bool,
     pub changes_members: bool,
     pub changes_auth: bool,
+    pub changes_limits: bool,
     pub flags: MemberFlags,
     pub(crate) faults: Vec<InjectedFault>,
     /// The time between two faults is up to this.
@@ -81,6 +82,7 @@ impl SimulationSettings {
             },
             changes_members: false,
             changes_auth: false,
+            changes_limits: false,
             faults: Vec::new(),
             fault_interval_max: ELECTION_TIMEOUT,
         }
@@ -124,6 +126,7 @@ impl SimulationSettings {
                 .filter(|_| rng.random())
                 .collect(),
             fault_interval_max: Duration::from_millis(pick(rng, &[700, 3000, 6000])),
+            changes_limits: rng.random(),
         }
     }
 

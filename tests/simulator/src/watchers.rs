@@ -14,6 +14,7 @@ use quorate_mvcc_store::StoreReader;
 use quorate_proto::etcdserverpb as pb;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_runtime::Fault;
+use quorate_runtime::fairness::ShareId;
 use quorate_watch_hub::Input;
 use rand::prelude::*;
 
@@ -123,7 +124,7 @@ impl World {
             }
             _ => {
                 let request = RequestUnion::ProgressRequest(Default::default());
-                self.post(member, Input::Request(id, Caller::Internal, request));
+                self.post(member, Input::Request(id, Caller::Internal, request, None));
             }
         }
     }
@@ -135,7 +136,7 @@ impl World {
         let id = StreamId(watcher.streams_opened * WATCH_CLIENTS as u64 + client as u64);
         let (incarnation, unread) = (self.hosts[&member].incarnation, VecDeque::new());
         watcher.stream = Some(OpenStream { id, member, incarnation, unread, unreported_weight: 0 });
-        self.post(member, Input::Opened(id));
+        self.post(member, Input::Opened(id, ShareId(id.0 % 3)));
         for place in 0..2 {
             // Going back makes it read history, which may have been compacted.
             let back = if self.healed { 0 } else { self.rng.random_range(0..6) };
@@ -151,7 +152,7 @@ impl World {
             };
             self.post(
                 member,
-                Input::Request(id, Caller::Internal, RequestUnion::CreateRequest(create)),
+                Input::Request(id, Caller::Internal, RequestUnion::CreateRequest(create), None),
             );
         }
     }

@@ -33,6 +33,7 @@ fn the_first_seeds_pass_and_between_them_meet_every_rare_event() {
         "snapshots installed",
         "torn writes",
         "watches compacted",
+        "writes over a limit",
     ] {
         assert!(total.of(what) >= 10, "{what}: {total:?}");
     }

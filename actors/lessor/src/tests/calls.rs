@@ -15,8 +15,13 @@ use crate::{Config, Core, Event};
 
 const TTL: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(2);
-const LEASE: LeaseRecord =
-    LeaseRecord { id: LeaseId(1), granted_at: LogIndex(5), ttl: TTL, spent: Duration::ZERO };
+const LEASE: LeaseRecord = LeaseRecord {
+    id: LeaseId(1),
+    granted_at: LogIndex(5),
+    ttl: TTL,
+    spent: Duration::ZERO,
+    owner: quorate_model::LeaseOwner(0),
+};
 
 /// A leader whose store has applied entry 5, which granted the lease. Each entry makes a revision.
 struct Fixture {

@@ -10,8 +10,13 @@ use crate::leader_state::{Proposal, Renewal};
 use crate::table::LeaseTable;
 
 const TTL: Duration = Duration::from_secs(10);
-const LEASE: LeaseRecord =
-    LeaseRecord { id: LeaseId(1), granted_at: LogIndex(5), ttl: TTL, spent: Duration::ZERO };
+const LEASE: LeaseRecord = LeaseRecord {
+    id: LeaseId(1),
+    granted_at: LogIndex(5),
+    ttl: TTL,
+    spent: Duration::ZERO,
+    owner: quorate_model::LeaseOwner(0),
+};
 
 /// A table whose proposals commit when the test says so.
 struct Fixture {

@@ -7,6 +7,7 @@
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
+use prost::Message;
 use quorate_model::{KeyRange, Revision};
 use quorate_runtime::Fault;
 
@@ -48,8 +49,8 @@ impl ReadView {
         &self.view.hashes
     }
 
-    /// Covers all that HashKV leaves out: the index, the leases and their keys, users and roles. It is equal
-    /// on members that have applied the same entries, however far each one's sweep has come.
+    /// Covers all that HashKV leaves out: the index, the leases and their keys, users, roles and quotas. It
+    /// is equal on members that have applied the same entries, however far each one's sweep has come.
     pub fn digest(&self) -> Result<u32, Fault> {
         let mut digest = 0;
         let mut add = |table: Table, key: &[u8], value: &[u8]| {
@@ -70,6 +71,7 @@ impl ReadView {
                 }
             }
         }
+        self.quotas().for_each(|quota| add(Table::Meta, &[], &quota.encode_to_vec()));
         Ok(digest)
     }
 

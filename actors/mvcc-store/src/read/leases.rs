@@ -5,12 +5,12 @@ use prost::Message;
 use quorate_messages::apply::Action;
 use quorate_messages::lease::LeaseRecord;
 use quorate_model::access::Account;
-use quorate_model::{Error, KeyRange, KeySet, LeaseId};
+use quorate_model::{Error, KeyRange, KeySet, LeaseId, LeaseOwner};
 use quorate_proto::quorate::Lease;
 use quorate_runtime::Fault;
 
 use crate::database::Table;
-use crate::records::{damaged_row, lease_row};
+use crate::records::{damaged_row, lease_count_row, lease_row};
 use crate::{ReadView, StoreError};
 
 fn decode(key: &[u8], value: &[u8]) -> Result<LeaseRecord, Fault> {
@@ -32,6 +32,15 @@ impl ReadView {
             leases.push(decode(key, value)?);
         }
         Ok(leases)
+    }
+
+    pub fn lease_count(&self, owner: LeaseOwner) -> Result<u64, Fault> {
+        if owner == LeaseOwner::default() {
+            return Ok(0);
+        }
+        let row = self.get(Table::Meta, &lease_count_row(owner))?;
+        let count = row.map_or(Ok(0), |row| u64::decode(&row[..]));
+        count.map_err(|_| damaged_row(Table::Meta, "cannot be decoded"))
     }
 
     /// Revoking a lease, renewing it or attaching a key to it needs permission for all of its keys.
@@ -88,6 +97,7 @@ impl ReadView {
         let prefix = lease_row(id);
         let mut rows = self.scan(Table::LeaseKeys, &prefix)?;
         while let Some(key) = rows.next_row()?.and_then(|(row, _)| row.strip_prefix(&prefix)) {
+            self.work.add_rows(1);
             visit(key)?;
         }
         Ok(())

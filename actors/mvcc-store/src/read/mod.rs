@@ -7,6 +7,7 @@ mod gaps;
 mod hash;
 mod history;
 mod leases;
+mod quotas;
 mod range;
 mod read_ahead;
 mod sorting;

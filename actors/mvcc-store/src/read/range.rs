@@ -79,6 +79,7 @@ impl ReadView {
         let (count, mut bytes) = (mark.as_ref().map(|mark| mark.count), 0);
         let mut reserve = |more| {
             bytes += more;
+            self.work.add_bytes(more);
             reserve(more)
         };
         let response = match mark.and_then(|mark| mark.page_for(request)) {

@@ -66,7 +66,10 @@ impl Order {
         while let Some(places) = unsorted.pop() {
             let (mut start, part) = (places.start, &mut ranked[places]);
             self.rank(store, part)?;
-            part.sort_by(|(a, _), (b, _)| if self.descending { b.cmp(a) } else { a.cmp(b) });
+            part.sort_by(|(a, _), (b, _)| {
+                store.work.add_rows(1);
+                if self.descending { b.cmp(a) } else { a.cmp(b) }
+            });
             for tied in part.chunk_by(|(a, _), (b, _)| a == b) {
                 if tied.len() > 1 && tied[0].0.sample_bytes == SAMPLE_BYTES {
                     unsorted.push(start..start + tied.len());
@@ -83,6 +86,7 @@ impl Order {
         let pivot = pivot.as_ref().map_or(&[][..], |pivot| pivot.fields().value);
         let mut versions = VersionCursor::new(store);
         for (place, (rank, position)) in (0..).zip(part) {
+            store.work.add_rows(1);
             let by_number = |number| SortRank { number, ..SortRank::default() };
             *rank = match self.target {
                 SortTarget::Key => by_number(place),

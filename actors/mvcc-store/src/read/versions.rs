@@ -142,6 +142,7 @@ impl ReadView {
         }
         let mut rows = self.scan(Table::Index, range.start())?;
         while let Some((key, row)) = rows.next_row()? {
+            self.work.add_rows(1);
             if !range.contains(key) || visit(key, IndexRow::parse(row))?.is_break() {
                 break;
             }

@@ -4,6 +4,7 @@ mod history;
 mod inspection;
 mod large_writes;
 mod maintenance;
+mod quotas;
 mod seeding;
 
 use std::collections::BTreeMap;
@@ -136,7 +137,7 @@ fn delete(key: &'static str, range_end: &'static str) -> pb::DeleteRangeRequest 
 }
 
 fn grant(id: i64) -> Action {
-    Action::LeaseGrant(pb::LeaseGrantRequest { ttl: 60, id })
+    Action::LeaseGrant(pb::LeaseGrantRequest { ttl: 60, id }, Default::default(), Vec::new())
 }
 
 #[test]

@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use quorate_messages::lease::{LeaseChange, LeaseRecord};
 use quorate_messages::watch::Change;
 use quorate_model::{Error, LeaseId, LogIndex, Revision};
@@ -15,9 +14,8 @@ use quorate_runtime::{Fault, TraceContext};
 use super::EntryWriter;
 use super::deletions::SENT_KEYS_MAX;
 use crate::StoreError;
-use crate::database::Table;
 use crate::links::IndexRow;
-use crate::records::{Position, lease_row};
+use crate::records::Position;
 use crate::small_bytes::SmallBytes;
 
 /// Of a lease that has not been looked up. It counts only if the source is lost before that.
@@ -71,9 +69,19 @@ impl EntryWriter<'_> {
         }
         let lease = LeaseId(fields.lease);
         if lease != LeaseId::NONE && self.store.lease(lease)?.is_none() {
-            self.set_lease(lease, LogIndex(0), PROVISIONAL_TTL);
+            self.set_lease(lease, LogIndex(0), PROVISIONAL_TTL)?;
         }
 
+        if self.has_quota(fields.key) {
+            let replaced =
+                latest.holds_a_value().then(|| self.store.version(latest)).transpose()?;
+            let replaced_bytes = replaced.map(|version| version.fields().value.len());
+            self.note_for_quotas(
+                fields.key,
+                replaced_bytes,
+                (!tombstone).then_some(fields.value.len()),
+            );
+        }
         let previous =
             if self.is_unreported { None } else { self.store.before(latest, revision)? };
         let position = Position { revision, sub: copied.sub, tombstone };
@@ -97,20 +105,25 @@ impl EntryWriter<'_> {
     fn copy_leases(&mut self, CopiedLeases { ttls_s, gone }: CopiedLeases) -> Result<(), Fault> {
         for (id, ttl_s) in ttls_s {
             let ttl = Duration::from_secs(ttl_s.unsigned_abs());
-            self.set_lease(LeaseId(id), self.store.applied().next(), ttl);
+            self.set_lease(LeaseId(id), self.store.applied().next(), ttl)?;
         }
         for id in gone.into_iter().map(LeaseId) {
-            if self.store.lease(id)?.is_some() && !self.store.lease_has_keys(id)? {
-                self.store.set(Table::Leases, Bytes::copy_from_slice(&lease_row(id)), None);
+            if let Some(lease) = self.store.lease(id)?
+                && !self.store.lease_has_keys(id)?
+            {
+                self.store.remove_lease(lease)?;
                 self.lease_changes.push(LeaseChange::Revoked(id));
             }
         }
         Ok(())
     }
 
-    fn set_lease(&mut self, id: LeaseId, granted_at: LogIndex, ttl: Duration) {
-        let lease = LeaseRecord { id, granted_at, ttl, spent: Duration::ZERO };
+    fn set_lease(&mut self, id: LeaseId, granted_at: LogIndex, ttl: Duration) -> Result<(), Fault> {
+        // It has one only if this cluster granted it, before it handed over to its source.
+        let owner = self.store.lease(id)?.map(|known| known.owner).unwrap_or_default();
+        let lease = LeaseRecord { id, granted_at, ttl, spent: Duration::ZERO, owner };
         self.store.save_lease(lease);
         self.lease_changes.push(LeaseChange::Granted(lease));
+        Ok(())
     }
 }

@@ -1,7 +1,8 @@
 //! DeleteRange, and the deletion of a lease's keys. Either may take millions of keys, or gigabytes.
 //!
-//! The index tells all that a tombstone needs, so values are read only for whoever wants them. If they
-//! would be too much for the watch hub, it is told to read that revision from the history instead.
+//! The index tells all that a tombstone needs, so values are read only for whoever wants them, and under
+//! a quota. If they would be too much for the watch hub, it is told to read that revision from the
+//! history instead.
 
 use quorate_messages::watch::Change;
 use quorate_model::{KeyRange, LeaseId};
@@ -114,6 +115,7 @@ impl EntryWriter<'_> {
         if count == 0 {
             return Ok(());
         }
+        self.note_deletions_for_quotas(&tombstones)?;
         self.report(&tombstones)?;
         let (detachments, view) = (tombstones.detachments(), self.store.view_mut());
         view.active.set_all(Table::History, tombstones.history);
@@ -124,6 +126,19 @@ impl EntryWriter<'_> {
         view.progress.replaced_values += count as u64;
         self.changed = tombstones.next.sub;
         self.counts.deletes += count as u64;
+        Ok(())
+    }
+
+    fn note_deletions_for_quotas(&mut self, tombstones: &Tombstones) -> Result<(), Fault> {
+        if self.store.quotas().next().is_none() {
+            return Ok(());
+        }
+        for ((key, _), tombstone) in tombstones.index.rows().zip(tombstones.versions()) {
+            if self.has_quota(key) {
+                let bytes = self.store.version(tombstone?.previous)?.fields().value.len();
+                self.note_for_quotas(key, Some(bytes), None);
+            }
+        }
         Ok(())
     }
 

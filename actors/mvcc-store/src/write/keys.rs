@@ -97,6 +97,12 @@ impl EntryWriter<'_> {
             lease: if put.ignore_lease { old.lease } else { put.lease },
         };
 
+        let replaced_bytes = replaced.as_ref().map(|_| old.value.len());
+        self.note_for_quotas(&put.key, replaced_bytes, Some(fields.value.len()));
+        if !self.can_be_undone {
+            self.check_quotas()?;
+        }
+
         let revision = self.revision;
         let previous = if latest.revision < revision {
             replaced.clone()

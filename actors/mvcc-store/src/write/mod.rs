@@ -8,20 +8,23 @@ mod copies;
 mod deletions;
 mod keys;
 mod leases;
+mod quotas;
 mod txn;
 
-use prost::Message;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 use quorate_messages::apply::Action;
 use quorate_messages::auth::AuthRecord;
 use quorate_messages::lease::LeaseChange;
 use quorate_messages::watch::Change;
 use quorate_messages::{Outcome, UnreadRange};
 use quorate_model::access::Account;
-use quorate_model::{Author, LeaseId, Revision};
+use quorate_model::{Author, LeaseId, LimitBound, Revision};
 
 use crate::authors::EncodedAuthor;
 use crate::database::Table;
-use crate::records::CLUSTER_KEY;
+use crate::quotas::QuotaChange;
 use crate::{ReadView, StoreError};
 
 /// How much of deleted values the changes of one batch may hold for the watch hub.
@@ -65,6 +68,11 @@ pub struct EntryWriter<'a> {
     /// What a transaction's ranges have taken.
     read_bytes: usize,
     unread: Vec<UnreadRange>,
+    /// By prefix.
+    quota_changes: BTreeMap<Bytes, QuotaChange>,
+    /// Quotas are checked at its end, and not at each put.
+    can_be_undone: bool,
+    warnings: Vec<LimitBound>,
 }
 
 impl<'a> EntryWriter<'a> {
@@ -87,6 +95,9 @@ impl<'a> EntryWriter<'a> {
             answered,
             read_bytes: 0,
             unread: Vec::new(),
+            quota_changes: BTreeMap::new(),
+            can_be_undone: false,
+            warnings: Vec::new(),
         }
     }
 
@@ -105,7 +116,11 @@ impl<'a> EntryWriter<'a> {
         if let Some(number) = self.author.new_number.filter(|_| self.changed > 0) {
             self.store.add_user(&author.user, number);
         }
-        Ok(outcome)
+        self.update_quotas();
+        Ok(match std::mem::take(&mut self.warnings) {
+            warnings if warnings.is_empty() => outcome,
+            warnings => Outcome::Warned(outcome.into(), warnings),
+        })
     }
 
     fn run_action(&mut self, action: Action) -> Result<Outcome, StoreError> {
@@ -119,10 +134,15 @@ impl<'a> EntryWriter<'a> {
             }
             Action::Txn(txn) => return self.txn(&txn),
             Action::SaveCluster(cluster, outcome) => {
-                let record = cluster.encode_to_vec().into();
-                self.store.set(Table::Meta, CLUSTER_KEY.into(), Some(record));
+                self.store.save_cluster(&cluster);
                 return Ok(outcome);
             }
+            Action::SaveLimits(cluster) => {
+                let entry = self.store.applied().next();
+                self.store.save_cluster(&cluster);
+                self.store.view_mut().quotas.follow(&cluster.limits, entry);
+            }
+            Action::QuotaCount(count) => self.store.view_mut().quotas.add_count(&count),
             Action::Auth(records, _) => {
                 for AuthRecord { key, value } in records {
                     self.store.set(Table::Auth, key, value);
@@ -132,7 +152,7 @@ impl<'a> EntryWriter<'a> {
             Action::NoChange(result) => return Ok(result?),
             Action::Compact(revision) => self.store.compact(revision)?,
             Action::SourceChange(change) => self.copy(change)?,
-            Action::LeaseGrant(grant) => self.grant(&grant)?,
+            Action::LeaseGrant(grant, owner, bounds) => self.grant(&grant, owner, bounds)?,
             Action::LeaseRevoke(revoke) => self.revoke(LeaseId(revoke.id))?,
             Action::LeaseExpire(grant) => self.expire(grant)?,
             Action::LeaseCheckpoints(checkpoints) => self.checkpoint(&checkpoints)?,

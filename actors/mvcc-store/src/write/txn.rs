@@ -18,7 +18,14 @@ impl EntryWriter<'_> {
         // one can still be refused for what an earlier one did, such as deleting its key.
         let several_ops = plan.ops.len() > 1 || !plan.nested.is_empty();
         let undo = several_ops.then(|| (self.store.view.clone(), self.changes.list.len()));
-        match self.run(plan) {
+        self.can_be_undone = several_ops;
+        let response = self.run(plan).and_then(|response| {
+            if several_ops {
+                self.check_quotas()?;
+            }
+            Ok(response)
+        });
+        match response {
             Ok(response) => {
                 let response = pb::TxnResponse { header: self.store.header(), ..response };
                 Ok(match std::mem::take(&mut self.unread) {

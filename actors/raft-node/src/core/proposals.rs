@@ -65,7 +65,7 @@ struct EntryOwner {
 
 impl OpenProposal {
     fn fail(self, error: Error) {
-        self.span.fail(error);
+        self.span.fail(&error);
         self.waiter.reply.send(Err(error));
     }
 }
@@ -229,7 +229,7 @@ impl Proposals {
         };
         for (sequence, proposal) in self.by_sequence.extract_if(.., over) {
             self.unsubmitted.remove(&sequence);
-            let (_, error) = proposal.give_up;
+            let error = proposal.give_up.1.clone();
             proposal.fail(error);
         }
     }
@@ -258,7 +258,7 @@ impl Proposals {
 
     fn fail(&mut self, which: impl Fn(Submission) -> bool, error: Error) {
         let chosen = self.by_sequence.extract_if(.., |_, p| p.submitted.is_some_and(&which));
-        chosen.for_each(|(_, proposal)| proposal.fail(error));
+        chosen.for_each(|(_, proposal)| proposal.fail(error.clone()));
     }
 
     /// For submissions that are certain not to commit.

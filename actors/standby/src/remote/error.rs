@@ -73,7 +73,7 @@ mod tests {
         assert!(matches!(of(Error::NoLeader), RemoteError::NotSent(_)));
         for error in [Error::Timeout, Error::Stopped, Error::LeaderChanged, Error::DeadlineExceeded]
         {
-            assert!(matches!(of(error), RemoteError::UnknownOutcome(_)), "{error}");
+            assert!(matches!(of(error.clone()), RemoteError::UnknownOutcome(_)), "{error}");
         }
         let cut = RemoteError::from(Status::unavailable("connection reset"));
         assert_eq!(cut, RemoteError::UnknownOutcome("connection reset".into()));

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use quorate_messages::watch::{Advanced, Delivery, StreamId};
+use quorate_messages::watch::{Advanced, Delivery, StreamId, WatcherLimit};
 use quorate_model::Caller;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
+use quorate_runtime::fairness::ShareId;
 use quorate_runtime::{Fault, Time};
 
 use super::Core;
@@ -20,8 +21,8 @@ pub enum Input {
         progress_interval: Duration,
     },
     Advanced(Advanced),
-    Opened(StreamId),
-    Request(StreamId, Caller, RequestUnion),
+    Opened(StreamId, ShareId),
+    Request(StreamId, Caller, RequestUnion, Option<WatcherLimit>),
     /// The client has taken deliveries of this much weight.
     Consumed(StreamId, usize),
     Closed(StreamId),
@@ -67,8 +68,12 @@ impl Core {
                 timers.push((Timer::Progress, progress_interval));
             }
             Input::Advanced(advanced) => self.advanced(advanced),
-            Input::Opened(id) => self.open(id),
-            Input::Request(id, caller, request) => self.request(id, caller, &request)?,
+            Input::Opened(id, share) => self.open(id, share),
+            Input::Request(id, caller, request, limit) => {
+                if limit.is_none_or(|limit| self.is_within(id, limit)) {
+                    self.request(id, caller, &request)?;
+                }
+            }
             Input::Consumed(id, weight) => self.consumed(id, weight),
             Input::Closed(id) => self.close(id),
             Input::Timer(Timer::CatchUp) => {

@@ -121,7 +121,7 @@ impl HubFixture {
     /// Nobody catches up yet.
     pub fn request(&mut self, stream: StreamId, request: RequestUnion) {
         if self.opened.insert(stream) {
-            self.core.open(stream);
+            self.core.open(stream, Default::default());
         }
         self.core.request(stream, Caller::Anonymous, &request).unwrap();
         self.collect();

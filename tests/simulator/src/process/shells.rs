@@ -193,6 +193,7 @@ impl World {
         let process = self.running_process(id);
         let effects = process.store.handle(input)?;
         (process.published.store, process.is_sweeping) = (effects.status, effects.sweep);
+        let quotas = process.store.reader().quotas();
         let wakes_lessor = std::mem::take(&mut process.lessor_awaits_store);
         if effects.progress.iter().any(|progress| matches!(progress, StoreProgress::Installed(_))) {
             let store = process.read_view();
@@ -200,6 +201,7 @@ impl World {
             self.count("snapshots installed", format_args!("{id} at {}", store.applied()));
         }
         self.model.check_revision(effects.status.applied, effects.status.revision);
+        self.model.check_quotas(effects.status.applied, quotas);
 
         for advanced in effects.watch {
             self.post(id, hub::Input::Advanced(advanced));
@@ -283,7 +285,17 @@ impl World {
         let Process { coordinator, published, .. } = self.running_process(id);
         let (cluster, access) = (published.cluster.clone(), published.access.clone());
         let (store, raft) = (published.store, published.raft);
-        let seen = Observed { store, cluster, access, raft, now, unix_time: now.0 };
+        let (has_heavy_writers, has_light_callers) = Default::default();
+        let seen = Observed {
+            store,
+            cluster,
+            access,
+            raft,
+            has_heavy_writers,
+            has_light_callers,
+            now,
+            unix_time: now.0,
+        };
         for effect in input(coordinator, &seen) {
             match effect {
                 Effect::Barrier(barrier) => self.post(id, raft::Input::Barrier(barrier)),
@@ -300,7 +312,7 @@ impl World {
                 Effect::Promoted(Ok(())) => {
                     self.count("automatic promotions", format_args!("at {id}"));
                 }
-                Effect::Promoted(Err(_)) => {}
+                Effect::Promoted(Err(_)) | Effect::LightPeer => {}
                 Effect::Halt(fault) => return Err(fault),
             }
         }
