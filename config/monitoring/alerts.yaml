@@ -57,7 +57,8 @@ groups:
           summary: Messages wait over 100 ms for an actor. The member is short of CPU.
       - alert: QuorateCallsFailing
         expr: |
-          sum by (job, instance) (rate(grpc_server_handled_total{grpc_service=~"etcdserverpb.*", grpc_type="unary", grpc_code=~"Unknown|Unavailable|Internal|DataLoss|DeadlineExceeded|ResourceExhausted"}[5m]))
+          (sum by (job, instance) (rate(grpc_server_handled_total{grpc_service=~"etcdserverpb.*", grpc_type="unary", grpc_code=~"Unknown|Unavailable|Internal|DataLoss|DeadlineExceeded|ResourceExhausted"}[5m]))
+            - (sum by (job, instance) (rate(quorate_limit_refusals_total{measure!="watchers"}[5m])) or 0 * max by (job, instance) (grpc_server_handled_total)))
             / sum by (job, instance) (rate(grpc_server_handled_total{grpc_service=~"etcdserverpb.*", grpc_type="unary"}[5m])) > 0.05
         for: 5m
         labels: {severity: critical}
@@ -96,3 +97,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some data is still under an old key, or in the clear. Run quorate check cluster.
+      - alert: QuoratePrefixQuotaFilling
+        expr: max by (job, prefix, measure) (quorate_prefix_quota_used / quorate_prefix_quota_max) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A prefix has used 80% of its quota. Run quorate limit list.

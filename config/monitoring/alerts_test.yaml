@@ -175,3 +175,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: b}
             exp_annotations: {summary: "Some moments cannot be restored. Run quorate backup list."}
+  - interval: 1m
+    input_series:
+      - {series: 'quorate_prefix_quota_max{job="a", prefix="/shop/", measure="keys"}', values: 100x30}
+      - {series: 'quorate_prefix_quota_used{job="a", prefix="/shop/", measure="keys"}', values: 80x30}
+      - {series: 'quorate_prefix_quota_max{job="a", prefix="/blog/", measure="keys"}', values: 100x30}
+      - {series: 'quorate_prefix_quota_used{job="a", prefix="/blog/", measure="keys"}', values: 79x30}
+      - {series: 'grpc_server_handled_total{job="a", instance="limited", grpc_service="etcdserverpb.KV", grpc_type="unary", grpc_code="ResourceExhausted"}', values: 0+60x30}
+      - {series: 'quorate_limit_refusals_total{job="a", instance="limited", measure="keys"}', values: 0+60x30}
+      - {series: 'grpc_server_handled_total{job="a", instance="overloaded", grpc_service="etcdserverpb.KV", grpc_type="unary", grpc_code="ResourceExhausted"}', values: 0+60x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: QuoratePrefixQuotaFilling
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, prefix: /shop/, measure: keys}
+            exp_annotations: {summary: "A prefix has used 80% of its quota. Run quorate limit list."}
+      - eval_time: 20m
+        alertname: QuorateCallsFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a, instance: overloaded}
+            exp_annotations: {summary: "Over 5% of calls fail. Run quorate check cluster."}

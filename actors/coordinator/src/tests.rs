@@ -287,5 +287,5 @@ fn the_feature_level_rises_only_once_every_member_has_it() {
     fixture.learner_level = Ok(Response::FeatureLevel(2));
     fixture.pass(10 * SECOND);
     assert_eq!(fixture.decided(), [(10, "level 2")]);
-    assert!(fixture.timers.is_empty());
+    assert_eq!(fixture.timers.len(), 2, "only those of the quotas and the light callers are left");
 }

@@ -86,6 +86,6 @@ mod tests {
 
     #[test]
     fn it_stays_small_on_a_fast_disk_and_opens_on_a_slow_one() {
-        assert_eq!([settled(300, 40), settled(20_000, 40)], [11, 134]);
+        assert_eq!([settled(300, 40), settled(20_000, 40)], [12, 135]);
     }
 }

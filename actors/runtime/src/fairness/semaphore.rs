@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use super::share::ShareId;
 
-/// Tags count in fractions of a unit, since the virtual time rises by a grant's part for each share.
+/// Tags count in fractions of a unit, since the virtual time may rise by one share's part of a grant.
 const TAGS_PER_UNIT: u128 = 1 << 20;
 
 #[derive(Clone)]
@@ -62,13 +62,14 @@ impl ShareQueue {
 }
 
 impl FairQueue {
-    fn grant(&mut self, id: ShareId, units: usize) {
+    fn grant(&mut self, id: ShareId, units: usize, start: u128) {
         let (share, cost) = (self.shares.entry(id).or_default(), units as u128 * TAGS_PER_UNIT);
-        let start = share.tag.max(self.virtual_time);
         (share.held, share.tag) = (share.held + units, start + cost);
-        self.free -= units;
+        (self.free, self.virtual_time) = (self.free - units, self.virtual_time.max(start));
         // Or shares that keep coming and going would pass a waiting one for ever.
-        self.virtual_time += u128::from((cost as u64) / self.shares.len() as u64);
+        if share.waiting.is_empty() && !self.ready.is_empty() {
+            self.virtual_time += cost / self.shares.len() as u128;
+        }
     }
 
     fn try_grant(&mut self, id: ShareId, units: usize) -> bool {
@@ -78,7 +79,7 @@ impl FairQueue {
             && share.is_none_or(|s| s.waiting.is_empty() && s.may_take(units, self.share_max))
             && self.ready.first().is_none_or(|(first, ..)| tag < *first);
         if is_next {
-            self.grant(id, units);
+            self.grant(id, units, tag);
         }
         is_next
     }
@@ -106,8 +107,7 @@ impl FairQueue {
         let &(tag, _, id) = self.ready.first()?;
         let first = self.shares.get_mut(&id)?.waiting.first_entry()?;
         let (units, waiter) = Some(first).filter(|first| first.get().0 <= self.free)?.remove();
-        self.virtual_time = self.virtual_time.max(tag);
-        self.grant(id, units);
+        self.grant(id, units, tag);
         self.update(id);
         Some((id, units, waiter))
     }
@@ -276,13 +276,16 @@ mod tests {
     #[test]
     fn a_large_request_is_neither_starved_nor_in_the_way_once_it_gives_up() {
         let semaphore = FairSemaphore::new(10);
-        let mut own = semaphore.try_acquire(ShareId(1), 5).unwrap();
-        assert!(own.try_grow(4) && !own.try_grow(2));
-        let mut large = wait(&semaphore, 1, 10);
-        let passing = (2..1000).take_while(|id| semaphore.try_acquire(ShareId(*id), 1).is_some());
-        assert_eq!(passing.count(), 0);
-        drop(own);
-        drop((&mut large).now_or_never().unwrap());
+        let mut all = semaphore.try_acquire(ShareId(9), 5).unwrap();
+        assert!(all.try_grow(5) && !all.try_grow(1));
+        let [first, small, second] =
+            [(1, 10), (2, 1), (1, 10)].map(|(id, n)| wait(&semaphore, id, n));
+        drop(all);
+        drop(first.now_or_never().unwrap());
+        let passing = (3..1000).take_while(|id| semaphore.try_acquire(ShareId(*id), 1).is_some());
+        assert!((1..=30).contains(&passing.count()));
+        drop(small);
+        drop(second.now_or_never().unwrap());
 
         let _small = semaphore.try_acquire(ShareId(1), 1).unwrap();
         let (large, after) = (wait(&semaphore, 2, 10), wait(&semaphore, 3, 1));
