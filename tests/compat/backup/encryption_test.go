@@ -5,7 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -99,16 +99,11 @@ func readableSecrets(s server, a archive) (found []string) {
 func (s server) awaitEncryption() (detail string) {
 	s.t.Helper()
 	clustertest.Await(s.t, func(context.Context) error {
-		args := append([]string{"check", "cluster", "-w", "json"}, connection(cluster.Endpoints(s.Running()...))...)
-		var findings []struct{ Check, Status, Detail string }
-		require.NoError(s.t, json.Unmarshal([]byte(quorate(s.t, args...).start().wait().stdout), &findings))
-		for _, finding := range findings {
-			if finding.Check == "encryption" && finding.Status == "ok" {
-				detail = finding.Detail
-				return nil
-			}
+		var done bool
+		if detail, done = strings.CutPrefix(s.checkLine("encryption"), "ok: "); !done {
+			return errors.New(detail)
 		}
-		return fmt.Errorf("%+v", findings)
+		return nil
 	})
 	return detail
 }
@@ -142,7 +137,7 @@ func TestEncryptionIsTurnedOnRotatedAndTurnedOffWithWritesFlowing(t *testing.T) 
 		}
 	}
 	requireReadable()
-	load := writeload.Start(t, paced(s.Members[0]), paced(s.Members[2]))
+	load := writeload.Start(t, paced(t, s.Members[0]), paced(t, s.Members[2]))
 
 	first := s.rollKeys(keyFile(t, old), load.AwaitProgress)
 	require.Contains(t, first, "all data is under key")
@@ -165,10 +160,11 @@ func TestEncryptionIsTurnedOnRotatedAndTurnedOffWithWritesFlowing(t *testing.T) 
 	a.requireRestores(planted, last)
 }
 
-func paced(m *cluster.Member) writeload.Writer {
+func paced(t *testing.T, m *cluster.Member) writeload.Writer {
+	kv := pb.NewKVClient(clustertest.Reconnecting(t, m))
 	return func(ctx context.Context, put *pb.PutRequest) (*pb.PutResponse, error) {
 		time.Sleep(writerPause)
-		return pb.NewKVClient(m.Conn()).Put(ctx, put)
+		return kv.Put(ctx, put)
 	}
 }
 

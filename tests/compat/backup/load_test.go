@@ -13,7 +13,6 @@ import (
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
@@ -101,13 +100,8 @@ func startLoad(s server) (stop func()) {
 	s.t.Cleanup(writers.Wait)
 	made := make([]atomic.Int64, len(changes))
 	for _, m := range s.Members {
-		soon := backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1, MaxDelay: 50 * time.Millisecond}
-		conn, err := m.Dial(nil, grpc.WithConnectParams(grpc.ConnectParams{Backoff: soon, MinConnectTimeout: cluster.Patience}))
-		require.NoError(s.t, err)
-		writers.Go(func() {
-			defer conn.Close()
-			write(ctx, conn, made)
-		})
+		conn := clustertest.Reconnecting(s.t, m)
+		writers.Go(func() { write(ctx, conn, made) })
 	}
 	return func() {
 		s.t.Helper()

@@ -48,7 +48,7 @@ func TestAStoreThatIsDeadForTooMuchLogBreaksTheChainAndTheLogStaysBounded(t *tes
 	spans := m.awaitSaved(late.HashRevision)
 	require.Len(t, spans, 2)
 	require.Equal(t, early.HashRevision, spans[0].ToRevision)
-	require.Regexp(t, "^warn: .*cannot be restored", s.backupCheck())
+	require.Regexp(t, "^warn: .*cannot be restored", s.checkLine("backup"))
 	m.requireRestores(early, late)
 	require.Contains(t, m.refusesRestore(toRevision(lost)), fmt.Sprintf("from revision %d ", lost+1))
 }

@@ -57,8 +57,8 @@ func awaitMetricAbove(s server, name string, bound float64) {
 	})
 }
 
-// backupCheck is the line of `quorate check cluster`, as "STATUS: DETAIL".
-func (s server) backupCheck() string {
+// checkLine is one line of `quorate check cluster`, as "STATUS: DETAIL".
+func (s server) checkLine(name string) string {
 	s.t.Helper()
 	ended := quorate(s.t, append([]string{"check", "cluster", "-w", "json"}, connection(cluster.Endpoints(s.Members...))...)...).start().wait()
 	var report struct {
@@ -66,11 +66,11 @@ func (s server) backupCheck() string {
 	}
 	require.NoError(s.t, json.Unmarshal([]byte(ended.stdout), &report), ended.stderr)
 	for _, check := range report.Checks {
-		if check.Check == "backup" {
+		if check.Check == name {
 			return check.Status + ": " + check.Detail
 		}
 	}
-	require.FailNow(s.t, "no check of the backup", ended.stdout)
+	require.FailNow(s.t, "no check named "+name, ended.stdout)
 	return ""
 }
 
@@ -80,7 +80,7 @@ func TestADeadStoreFailsNoWriteShowsItsAgeAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	s, m := startSavingToMount(t, nil)
 	awaitMetricAbove(s, lastSavedMetric, 0)
-	require.Regexp(t, `^ok: saved up to \d+ s ago`, s.backupCheck())
+	require.Regexp(t, `^ok: saved up to \d+ s ago`, s.checkLine("backup"))
 
 	m.detach()
 	died := time.Now()
@@ -95,7 +95,7 @@ func TestADeadStoreFailsNoWriteShowsItsAgeAndLosesNothing(t *testing.T) {
 	})
 	awaitMetricAbove(s, failuresMetric, 0)
 	require.LessOrEqual(t, s.metric(lastSavedMetric), float64(died.UnixMilli())/1000)
-	line := s.backupCheck()
+	line := s.checkLine("backup")
 	require.Regexp(t, shownAge, line)
 	shown, err := strconv.Atoi(shownAge.FindStringSubmatch(line)[1])
 	require.NoError(t, err)

@@ -63,17 +63,17 @@ func TestAPausedServerFailsNoWriteAndInTheEndFailsTheCheck(t *testing.T) {
 	// The check allows a minute, which is longer than one wait.
 	ctx := clustertest.Context(t)
 	var moments []hash
-	for line := ""; !strings.HasPrefix(line, "fail"); line = s.backupCheck() {
+	for line := ""; !strings.HasPrefix(line, "fail"); line = s.checkLine("backup") {
 		require.NoError(t, ctx.Err(), line)
 		moments = append(moments, s.hashAt(s.put("key", fmt.Sprint(len(moments)))))
 	}
-	require.Regexp(t, `^fail: the newest saved change is \d+ s old`, s.backupCheck())
+	require.Regexp(t, `^fail: the newest saved change is \d+ s old`, s.checkLine("backup"))
 
 	b.resume()
 	last := moments[len(moments)-1]
 	require.Len(t, b.awaitSaved(last.HashRevision), 1)
 	clustertest.Await(t, func(context.Context) error {
-		if line := s.backupCheck(); !strings.HasPrefix(line, "ok") {
+		if line := s.checkLine("backup"); !strings.HasPrefix(line, "ok") {
 			return fmt.Errorf("the check says %s", line)
 		}
 		return nil

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
 
 	"quorate/tests/compat/cluster"
+	"quorate/tests/compat/cluster/clustertest"
 	"quorate/tests/compat/cluster/writeload"
 )
 
@@ -30,10 +28,7 @@ func (f *fixture) yieldToFeed(ctx context.Context, written *pb.ResponseHeader) {
 
 // writerTo has a connection that outlasts the member's restarts.
 func (f *fixture) writerTo(m *cluster.Member) writeload.Writer {
-	eager := backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: 300 * time.Millisecond}
-	conn, err := m.Dial(m.TLS, grpc.WithConnectParams(grpc.ConnectParams{Backoff: eager, MinConnectTimeout: cluster.Patience}))
-	require.NoError(f.t, err)
-	f.t.Cleanup(func() { conn.Close() })
+	conn := clustertest.Reconnecting(f.t, m)
 	return func(ctx context.Context, request *pb.PutRequest) (*pb.PutResponse, error) {
 		time.Sleep(writerPause)
 		reply, err := writeload.Through(conn)(ctx, request)

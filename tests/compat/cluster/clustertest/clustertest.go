@@ -5,8 +5,11 @@ import (
 	"context"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 
 	"quorate/tests/compat/cluster"
 )
@@ -107,4 +110,14 @@ func Loopback(t *testing.T) string {
 	require.NoError(t, err)
 	t.Cleanup(port.Release)
 	return port.Address()
+}
+
+// Reconnecting makes a connection that outlasts the member's restarts.
+func Reconnecting(t *testing.T, m *cluster.Member) *grpc.ClientConn {
+	t.Helper()
+	soon := backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.5, MaxDelay: 300 * time.Millisecond}
+	conn, err := m.Dial(m.TLS, grpc.WithConnectParams(grpc.ConnectParams{Backoff: soon, MinConnectTimeout: cluster.Patience}))
+	require.NoError(t, err)
+	t.Cleanup(func() { conn.Close() })
+	return conn
 }
