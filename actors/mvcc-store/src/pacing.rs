@@ -93,6 +93,9 @@ impl ReadPacer {
             self.processors.contention.note_heavy(&self.share, LongReads, now);
             self.end_slice();
             self.begin_slice();
+        } else if self.held.is_some() {
+            // A thread that has woken on this processor would else wait for the kernel's next tick.
+            std::thread::yield_now();
         }
     }
 

@@ -83,6 +83,10 @@ impl ReadBudget {
         (counts.poll_bytes, counts.poll_frames) = (0, 0);
     }
 
+    pub fn skip_poll(&self) {
+        self.lock().poll_frames = POLL_FRAMES_MAX;
+    }
+
     pub fn last(&self) -> Instant {
         self.lock().last
     }

@@ -16,7 +16,8 @@
 //! each. The stream's window reopens only as the call reads, which stops the client at 1 MiB.
 //!
 //! `server` and `client` set a connection up and spawn its streams' tasks. `authority`, with `hpack`,
-//! drops an `:authority` that h2 would refuse, and `pings` finds out that the other end is gone.
+//! drops an `:authority` that h2 would refuse, and `pings` finds out that the other end is gone. `turns` keeps
+//! one connection from holding up its thread.
 
 mod authority;
 mod client;
@@ -26,6 +27,7 @@ mod input;
 mod outgoing_body;
 mod pings;
 mod server;
+mod turns;
 
 pub use client::Http2Client;
 pub use input::ConnectionInput;

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
+use std::pin::pin;
 use std::task::{Poll, ready};
 
 use bytes::Bytes;
@@ -20,6 +21,7 @@ use tonic::body::Body;
 use super::incoming_body::{self, BodyFiller};
 use super::input::{POLL_FRAMES_MAX, ReadBudget};
 use super::outgoing_body::BodySender;
+use super::turns::Turns;
 use super::{CONNECTION_WINDOW_BYTES, HEADER_BYTES_MAX, PingSettings, SEND_BUFFER_BYTES, is_grpc};
 use crate::net::memory::{Charge, ChargedBody};
 
@@ -64,12 +66,19 @@ impl Http2Server {
             silence.map(|()| Err(io::ErrorKind::TimedOut)).left_future(),
             stopping.cancelled().map(Ok).right_future(),
         ]);
+        let (mut turns, mut has_backlog) = (Turns::new(), false);
         poll_fn(|cx| {
             while let Poll::Ready(Some(interruption)) = interruptions.poll_next_unpin(cx) {
                 interruption?;
                 connection.graceful_shutdown();
             }
-            reads.begin_poll();
+            // Calls that wait in h2 are charged to nobody, so no more are read until those have begun.
+            if std::mem::take(&mut has_backlog) {
+                reads.skip_poll()
+            } else {
+                reads.begin_poll()
+            }
+            turns.begin();
             while let Some(accepted) = ready!(connection.poll_accept(cx)) {
                 let (request, respond) = accepted.map_err(io::Error::other)?;
                 let (is_page, (head, stream)) = (!is_grpc(&request), request.into_parts());
@@ -77,6 +86,10 @@ impl Http2Server {
                 let body = Body::new(body.map_err(|_| Status::cancelled("the call has ended")));
                 let response = answer(Request::from_parts(head, body));
                 tokio::spawn(serve_stream(filler, response, is_page, respond));
+                if turns.add_call() {
+                    has_backlog = true;
+                    return pin!(tokio::task::yield_now()).poll(cx).map(Ok);
+                }
             }
             Poll::Ready(Ok(()))
         })

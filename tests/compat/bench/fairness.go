@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -30,6 +31,8 @@ type flood struct {
 const floodPrefix = "flood/"
 
 var floods = map[string]flood{
+	// This one asks the store for nothing, so it shows what the kernel's scheduler adds to the others.
+	"busy processors": {clients: runtime.NumCPU(), request: func(context.Context, *clientv3.Client, int64) error { return nil }},
 	"1,000 writers": {clients: 1000, request: func(ctx context.Context, client *clientv3.Client, n int64) error {
 		_, err := client.Put(ctx, fmt.Sprint(floodPrefix, n%100_000), strings.Repeat("v", valueBytes))
 		return err
