@@ -14,6 +14,7 @@ use quorate_runtime::fairness::{Contention, FairPermit, FairSemaphore, Share};
 
 /// A read is long once it has run for this long.
 const SLICE: Duration = Duration::from_millis(2);
+const YIELD_INTERVAL: Duration = Duration::from_micros(250);
 /// The clock is read after so many rows.
 const CHECK_ROWS: usize = 512;
 /// Scanning a row takes about as long as copying this much, and changing a key as long as the other.
@@ -69,7 +70,8 @@ impl ReadProcessors {
     /// Blocks until it is the share's turn, unless the share is light.
     pub fn begin(&self, share: &Share) -> ReadPacer {
         let (processors, share) = (self.clone(), share.clone());
-        let mut pacer = ReadPacer { processors, share, began: self.contention.now(), held: None };
+        let began = self.contention.now();
+        let mut pacer = ReadPacer { processors, share, began, yielded: began, held: None };
         if self.contention.is_heavy(&pacer.share, LongReads, pacer.began) {
             pacer.begin_slice();
         }
@@ -83,6 +85,7 @@ pub struct ReadPacer {
     share: Share,
     /// Of the slice.
     began: Time,
+    yielded: Time,
     held: Option<FairPermit>,
 }
 
@@ -93,9 +96,10 @@ impl ReadPacer {
             self.processors.contention.note_heavy(&self.share, LongReads, now);
             self.end_slice();
             self.begin_slice();
-        } else if self.held.is_some() {
+        } else if self.held.is_some() && now - self.yielded >= YIELD_INTERVAL {
             // A thread that has woken on this processor would else wait for the kernel's next tick.
             std::thread::yield_now();
+            self.yielded = self.processors.contention.now();
         }
     }
 

@@ -90,6 +90,8 @@ func (b besideFlood) run(ctx context.Context, _ cluster.Programs, c *cluster.Clu
 		return nil, err
 	}
 
+	// The light client is forgotten meanwhile.
+	time.Sleep(floodLead)
 	target := leader
 	for _, m := range c.Members {
 		if b.throughFollower && m != leader {

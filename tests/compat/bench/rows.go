@@ -99,6 +99,7 @@ func (s sizes) rows() []row {
 		{name: "put with the audit log, 1,000 clients (left: Quorate without)", experiment: audited{busy}, against: busy},
 		{name: "put with a continuous backup, 1,000 clients (left: Quorate without)", experiment: backedUp{longBusy}, against: longBusy},
 		{name: "put with encryption, 1,000 clients (left: Quorate without)", experiment: encrypted{longBusy}, against: longBusy},
+		{name: "light client beside busy processors", experiment: besideFlood{"busy processors", false}},
 		{name: "light client beside 1,000 writers", experiment: besideFlood{"1,000 writers", false}},
 		{name: "light client beside 1,000 writers on another member", experiment: besideFlood{"1,000 writers", true}},
 		{name: "light client beside 1,000 readers", experiment: besideFlood{"1,000 readers", false}},
