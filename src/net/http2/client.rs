@@ -20,6 +20,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use tonic::body::Body;
 
 use super::incoming_body::{self, BodyReader};
+use super::input::POLL_FRAMES_MAX;
 use super::outgoing_body::BodySender;
 use super::{
     CONNECTION_WINDOW_BYTES, ConnectionInput, HEADER_BYTES_MAX, PingSettings, SEND_BUFFER_BYTES,
@@ -70,7 +71,7 @@ impl Http2Client {
             };
             let unanswered = pin!(pings.unanswered(connection.ping_pong(), &reads, allowed));
             let driver = poll_fn(|cx| {
-                reads.begin_poll();
+                reads.begin_poll(POLL_FRAMES_MAX);
                 Pin::new(&mut connection).poll(cx)
             });
             select(driver, unanswered).await;

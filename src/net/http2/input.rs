@@ -36,6 +36,7 @@ pub struct ReadBudget(Arc<Mutex<ReadCounts>>);
 struct ReadCounts {
     poll_bytes: usize,
     poll_frames: usize,
+    poll_frames_max: usize,
     last: Instant,
     /// What has been read of the next frame's length, which has three bytes.
     length: [u8; 3],
@@ -70,6 +71,7 @@ impl ReadBudget {
         let counts = ReadCounts {
             poll_bytes,
             poll_frames,
+            poll_frames_max: POLL_FRAMES_MAX,
             last: Instant::now(),
             length,
             length_seen,
@@ -78,13 +80,10 @@ impl ReadBudget {
         Self(Arc::new(Mutex::new(counts)))
     }
 
-    pub fn begin_poll(&self) {
+    /// The read that passes `frames_max` is the poll's last.
+    pub fn begin_poll(&self, frames_max: usize) {
         let mut counts = self.lock();
-        (counts.poll_bytes, counts.poll_frames) = (0, 0);
-    }
-
-    pub fn skip_poll(&self) {
-        self.lock().poll_frames = POLL_FRAMES_MAX;
+        (counts.poll_bytes, counts.poll_frames, counts.poll_frames_max) = (0, 0, frames_max);
     }
 
     pub fn last(&self) -> Instant {
@@ -127,7 +126,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for ConnectionInput<S> {
         while replay.is_empty() {
             let Some(reads) = reads else { return Pin::new(socket).poll_read(cx, into) };
             let (mut counts, before) = (reads.lock(), into.filled().len());
-            if counts.poll_frames >= POLL_FRAMES_MAX || counts.poll_bytes >= POLL_BYTES_MAX {
+            if counts.poll_frames >= counts.poll_frames_max || counts.poll_bytes >= POLL_BYTES_MAX {
                 // Unlike waking the task at once, this lets the runtime look at its other sockets first.
                 let _ = pin!(tokio::task::yield_now()).poll(cx);
                 return Poll::Pending;

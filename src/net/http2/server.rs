@@ -66,19 +66,13 @@ impl Http2Server {
             silence.map(|()| Err(io::ErrorKind::TimedOut)).left_future(),
             stopping.cancelled().map(Ok).right_future(),
         ]);
-        let (mut turns, mut has_backlog) = (Turns::new(), false);
+        let mut turns = Turns::new();
         poll_fn(|cx| {
             while let Poll::Ready(Some(interruption)) = interruptions.poll_next_unpin(cx) {
                 interruption?;
                 connection.graceful_shutdown();
             }
-            // Calls that wait in h2 are charged to nobody, so no more are read until those have begun.
-            if std::mem::take(&mut has_backlog) {
-                reads.skip_poll()
-            } else {
-                reads.begin_poll()
-            }
-            turns.begin();
+            reads.begin_poll(turns.begin());
             while let Some(accepted) = ready!(connection.poll_accept(cx)) {
                 let (request, respond) = accepted.map_err(io::Error::other)?;
                 let (is_page, (head, stream)) = (!is_grpc(&request), request.into_parts());
@@ -87,7 +81,6 @@ impl Http2Server {
                 let response = answer(Request::from_parts(head, body));
                 tokio::spawn(serve_stream(filler, response, is_page, respond));
                 if turns.add_call() {
-                    has_backlog = true;
                     return pin!(tokio::task::yield_now()).poll(cx).map(Ok);
                 }
             }

@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::input::POLL_FRAMES_MAX;
+
 const TURN_CALLS: u64 = 16;
+const TURN_FRAMES: usize = 64;
 /// For so long after another connection's call, the thread counts as shared.
 const SHARED_FOR: Duration = Duration::from_secs(1);
 
@@ -23,15 +26,25 @@ pub struct Turns {
     other_calls: u64,
     turn_calls: u64,
     shared_until: Option<Instant>,
+    /// Whether the last turn ended with calls perhaps still in h2.
+    has_backlog: bool,
 }
 
 impl Turns {
     pub fn new() -> Self {
-        Self { own_calls: 0, other_calls: CALLS.get(), turn_calls: 0, shared_until: None }
+        let (own_calls, turn_calls, shared_until, has_backlog) = Default::default();
+        Self { own_calls, other_calls: CALLS.get(), turn_calls, shared_until, has_backlog }
     }
 
-    pub fn begin(&mut self) {
+    /// Returns how many frames it may read.
+    pub fn begin(&mut self) -> usize {
         self.turn_calls = 0;
+        match (std::mem::take(&mut self.has_backlog), self.shared_until) {
+            // Calls in h2 are charged to no account, so no more are read until those have begun.
+            (true, _) => 0,
+            (false, Some(_)) => TURN_FRAMES,
+            (false, None) => POLL_FRAMES_MAX,
+        }
     }
 
     /// Returns whether that has ended the turn.
@@ -45,7 +58,9 @@ impl Turns {
         if other_calls != self.other_calls {
             (self.other_calls, self.shared_until) = (other_calls, Some(now + SHARED_FOR));
         }
-        self.shared_until.is_some_and(|until| now < until)
+        self.shared_until.take_if(|until| *until <= now);
+        self.has_backlog = self.shared_until.is_some();
+        self.has_backlog
     }
 }
 
@@ -56,14 +71,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_turn_ends_only_while_another_connection_makes_calls() {
         let (mut flood, mut light) = (Turns::new(), Turns::new());
-        let mut turn = || {
-            flood.begin();
-            (1..=1000).find(|_| flood.add_call())
-        };
-        assert_eq!(turn(), None);
+        let mut turn = |calls| (flood.begin(), (1..=calls).find(|_| flood.add_call()));
+        assert_eq!(turn(1000), (POLL_FRAMES_MAX, None));
         assert!(!light.add_call());
-        assert_eq!([turn(), turn()], [Some(TURN_CALLS); 2]);
+        assert_eq!(
+            [20, 4, 20].map(&mut turn),
+            [(POLL_FRAMES_MAX, Some(16)), (0, None), (TURN_FRAMES, Some(16))]
+        );
         tokio::time::advance(SHARED_FOR).await;
-        assert_eq!(turn(), None);
+        assert_eq!([1000, 0].map(turn), [(0, None), (POLL_FRAMES_MAX, None)]);
     }
 }
