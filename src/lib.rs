@@ -14,12 +14,14 @@
 //! ```
 //!
 //! `config` reads the settings, `node` starts the actors and gives each the others' addresses, and
-//! `api` turns requests into messages for them. `proxy` stands in front of a cluster.
+//! `api` turns requests into messages for them. `proxy` stands in front of a cluster, and `console` shows one.
 
 mod api;
 mod backup;
 mod cli;
+mod client;
 mod config;
+mod console;
 mod net;
 mod node;
 mod proxy;

@@ -43,6 +43,9 @@ impl LimitMeasure {
 }
 
 impl Limit {
+    /// As the maximum of a prefix's history, it sets the default aside.
+    pub const UNBOUNDED: u64 = u64::MAX;
+
     /// A prefix's history gets twice its bytes, unless it has a maximum of its own.
     pub fn max_of(&self, measure: LimitMeasure) -> Option<u64> {
         match self.maxima.get(&(measure as i32)) {
@@ -50,6 +53,7 @@ impl Limit {
                 let bytes = self.max_of(LimitMeasure::Bytes)?;
                 Some(bytes.saturating_mul(2).max(DEFAULT_HISTORY_BYTES_MIN))
             }
+            Some(&Self::UNBOUNDED) if measure == LimitMeasure::HistoryBytes => None,
             given => given.copied(),
         }
     }

@@ -129,6 +129,15 @@ impl Inspect for InspectService {
         Ok(Response::new(pb::RevisionAtResponse { revision: found.await?.0 }))
     }
 
+    async fn notable_calls(
+        &self,
+        _: Request<pb::NotableCallsRequest>,
+    ) -> Answer<pb::NotableCallsResponse> {
+        Ok(Response::new(pb::NotableCallsResponse {
+            calls: self.observers.recent.slow_or_failed(),
+        }))
+    }
+
     async fn top(&self, _: Request<pb::TopRequest>) -> Answer<pb::TopResponse> {
         let ((reply, watchers), mut report) = (Reply::channel(), self.observers.activity.report());
         self.watch_hub.do_send(CountWatchers(reply));

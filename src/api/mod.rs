@@ -45,6 +45,7 @@ use crate::telemetry::AuditLog;
 use middleware::Middleware;
 
 pub use self::http::probes::version_json;
+pub use gateway::{Replies, frame_of_json, json_refusal, replies_as_json, replies_over_http};
 pub use handles::{Disks, Lifecycle, MemberStatus, Phase};
 pub use services::Dependencies;
 

@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::CommandResult;
 use super::connection::ConnectionFlags;
-use super::members::{STALE_WARNING, call_any};
 use super::output::{self, Format, TableRow};
+use crate::client::members::{STALE_WARNING, call_any};
 use crate::net::client::GrpcChannel;
 
 #[derive(clap::Args)]

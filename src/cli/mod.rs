@@ -7,11 +7,12 @@
 //! etcdutl --data-dir d defrag            through a link; the flag is moved behind its command
 //! ```
 //!
-//! `connection`, `daemon`, `discovery`, `members`, `output`, `progress` and `stored` hold what several commands share.
+//! `connection`, `daemon`, `discovery`, `output`, `progress` and `stored` hold what several commands share.
 
 mod archive;
 mod check;
 mod connection;
+mod console;
 mod daemon;
 mod defrag;
 mod discovery;
@@ -21,7 +22,6 @@ mod history;
 mod keys;
 mod limit;
 mod manual;
-mod members;
 mod output;
 mod progress;
 mod proxy;
@@ -108,6 +108,8 @@ enum Command {
     Usage(Box<usage::UsageFlags>),
     /// Shows who keeps the cluster busy
     Top(Box<top::TopFlags>),
+    /// Shows a cluster in the browser
+    Console(Box<console::ConsoleFlags>),
     /// Forwards TCP connections to a cluster
     #[command(subcommand)]
     Gateway(Daemon<gateway::GatewayFlags>),
@@ -199,6 +201,7 @@ pub fn run() -> ExitCode {
         Command::History(history) => history.run(write_out),
         Command::Usage(usage) => usage.run(write_out),
         Command::Top(top) => top.run(write_out),
+        Command::Console(console) => console.run(),
         Command::Gateway(Daemon::Start(start)) => start.run(),
         Command::GrpcProxy(Daemon::Start(start)) => start.run(),
         Command::Migrate { .. } => Err(NO_MIGRATION.into()),

@@ -1,5 +1,6 @@
 //! What commands print, in etcdutl's formats.
 
+pub use quorate_model::text::size;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
@@ -151,14 +152,6 @@ pub fn columns<R: TableRow>(rows: impl IntoIterator<Item = R>) -> String {
             + "\n"
     };
     lines.iter().map(line).collect()
-}
-
-/// In powers of 1,000, with one decimal below ten.
-pub fn size(bytes: u64) -> String {
-    let power = bytes.checked_ilog(1000).unwrap_or(0);
-    let value = (bytes as f64 / 1000f64.powi(power as i32) * 10.0).round() / 10.0;
-    let decimals = usize::from(value < 10.0 && power > 0);
-    format!("{value:.decimals$} {}", ["B", "kB", "MB", "GB", "TB", "PB", "EB"][power as usize])
 }
 
 #[cfg(test)]

@@ -15,9 +15,9 @@ use quorate_proto::quoratepb::{KeyUsage, PrefixUsage, UsageRequest, UsageRespons
 use serde::Serialize;
 
 use super::connection::ConnectionFlags;
-use super::members::{STALE_WARNING, call_any};
 use super::output::{self, Format, TableRow, about, size};
 use super::{CommandResult, KeyFlag, progress, stored};
+use crate::client::members::{STALE_WARNING, call_any};
 use crate::net::client::GrpcChannel;
 
 /// As many as each group lists.

@@ -78,8 +78,14 @@ impl GrpcConnector {
 
     /// For calls that may take any time. Pings still find out if a server has gone.
     pub fn without_request_timeout(&self) -> Self {
-        let mut settings =
-            ClientSettings { request_timeout: Duration::ZERO, ..self.settings.clone() };
+        let mut connector = self.for_idle_streams();
+        connector.settings.request_timeout = Duration::ZERO;
+        connector
+    }
+
+    /// The request timeout still bounds the wait for a response to begin.
+    pub fn for_idle_streams(&self) -> Self {
+        let mut settings = self.settings.clone();
         if !settings.keepalive_time.is_zero() {
             settings.keepalive_time = settings.keepalive_time.max(STREAM_KEEPALIVE_TIME_MIN);
         }

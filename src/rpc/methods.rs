@@ -51,7 +51,7 @@ const FINITE_STREAMS: [&str; 2] =
 const QUEUEING: [&str; 2] = ["/v3lockpb.Lock/Lock", "/v3electionpb.Election/Campaign"];
 
 /// These change nothing and administer nothing, so the audit log has them only if it is asked to.
-const READS: [&str; 14] = [
+const READS: [&str; 15] = [
     "Range",
     "RangeStream",
     "Watch",
@@ -64,6 +64,7 @@ const READS: [&str; 14] = [
     "Status",
     "AuthStatus",
     "Top",
+    "NotableCalls",
     "RevisionAt",
     "ListLimits",
 ];

@@ -95,16 +95,31 @@ install_python_clients() {
 }
 
 fetch_node_modules() {
-    mkdir -p "$1"
-    cp "$manifests"/node/package*.json "$1"
-    (cd "$1" && npm ci --ignore-scripts --loglevel=error)
+    mkdir -p "$2"
+    cp "$1"/package*.json "$2"
+    (cd "$2" && npm ci --ignore-scripts --loglevel=error)
 }
 
 install_node_client() {
     need npm etcd3
-    install_once node "$(<"$manifests/node/package-lock.json")" fetch_node_modules
+    install_once node "$(<"$manifests/node/package-lock.json")" fetch_node_modules "$manifests/node"
     # Node looks for modules beside the file that imports them.
     cp "$manifests"/node/*.js "$installed/node"
+}
+
+install_console_tools() {
+    need npm "Playwright and TypeScript"
+    install_once console "$(<"$root/tests/console/package-lock.json")" fetch_node_modules "$root/tests/console"
+    ln -sfn "$installed/console/node_modules" "$root/tests/console/node_modules"
+}
+
+# Debian keeps only the current release of it, so there is no version to pin.
+install_chromium() {
+    if ! hash "${CHROMIUM:-chromium}" 2>/dev/null; then
+        ((EUID == 0)) || die "install chromium first, or name its program in CHROMIUM"
+        apt-get update -qq
+        apt-get install --yes -qq --no-install-recommends chromium >/dev/null
+    fi
 }
 
 fetch_jars() {

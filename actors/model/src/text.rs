@@ -66,6 +66,14 @@ pub fn unescape(mut text: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
+/// In powers of 1,000, with one decimal below ten.
+pub fn size(bytes: u64) -> String {
+    let power = bytes.checked_ilog(1000).unwrap_or(0);
+    let value = (bytes as f64 / 1000f64.powi(power as i32) * 10.0).round() / 10.0;
+    let decimals = usize::from(value < 10.0 && power > 0);
+    format!("{value:.decimals$} {}", ["B", "kB", "MB", "GB", "TB", "PB", "EB"][power as usize])
+}
+
 /// Whether spans, logs and pages name keys.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum KeyDisplay {

@@ -28,8 +28,13 @@ use super::middleware::Middleware;
 use crate::net::memory::Charge;
 use requests::JsonMessages;
 
+pub use replies::{
+    as_json as replies_as_json, over_http as replies_over_http, refusal as json_refusal,
+};
+pub use requests::frame_of_json;
+
 /// A call's replies as JSON. An error is the last of them.
-type Replies = BoxStream<'static, Result<Vec<u8>, Status>>;
+pub type Replies = BoxStream<'static, Result<Vec<u8>, Status>>;
 
 pub fn routes(grpc: Arc<Middleware>, max_message_bytes: usize) -> Router {
     // base64 makes a third more of a message, and field names the rest.

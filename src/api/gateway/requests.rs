@@ -82,6 +82,10 @@ impl JsonMessages {
     }
 }
 
+pub fn frame_of_json(json: &[u8], descriptor: &MessageDescriptor) -> Result<Bytes, Status> {
+    Ok(frame(&json::to_protobuf(json, descriptor)?))
+}
+
 fn frame(message: &[u8]) -> Bytes {
     [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat().into()
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::findings::EXPIRY_NOTICE_S;
 use crate::cli::{CommandResult, output};
+use crate::client::check::findings::EXPIRY_NOTICE_S;
 use crate::node::preflight;
 use crate::{Config, printable};
 

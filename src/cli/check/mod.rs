@@ -1,12 +1,6 @@
 //! `quorate check`: of a configuration file before a start, and of a cluster after a change.
-//!
-//! For a cluster, `survey` collects each member's status, hash and metrics, and `findings` turns
-//! those into verdicts with advice. The second does no I/O, so its tests need no cluster.
 
 mod config;
-mod findings;
-mod metrics_page;
-mod survey;
 
 use std::process::ExitCode;
 
@@ -16,7 +10,9 @@ use quorate_runtime::Clock;
 use super::CommandResult;
 use super::connection::ConnectionFlags;
 use super::output::{self, Format};
-use findings::{Finding, Verdict};
+use crate::client::check::findings::{self, Finding, Verdict};
+use crate::client::check::survey;
+use crate::client::members::connect_to_all;
 
 #[derive(clap::Subcommand)]
 pub enum CheckCommand {
@@ -38,8 +34,12 @@ impl CheckCommand {
             Self::Config(arguments) => return arguments.run(),
             Self::Cluster { connection, strict } => (connection, strict),
         };
-        let survey = connection
-            .run(async |connector, endpoints| Ok(survey::take(connector, endpoints).await))?;
+        let survey = connection.run(async |connector, endpoints| {
+            Ok(match connect_to_all(connector, endpoints).await {
+                Ok(cluster) => Ok(survey::take(connector, &cluster).await),
+                Err(cause) => Err(cause),
+            })
+        })?;
         let findings = match survey {
             Ok(survey) => findings::of(&survey, now_s()),
             Err(cause) => vec![findings::unreachable(cause)],

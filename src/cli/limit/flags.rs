@@ -52,12 +52,28 @@ struct Maximum(Option<u64>);
 
 fn count(text: &str) -> Result<Maximum, String> {
     let number = || text.parse().map_err(|_| "expected a whole number, or `none`".to_owned());
-    (text != "none").then(number).transpose().map(Maximum)
+    (!text.eq_ignore_ascii_case("none")).then(number).transpose().map(Maximum)
 }
 
 fn size(text: &str) -> Result<Maximum, String> {
-    let bytes = || crate::config::byte_size(text).map(|bytes| bytes as u64);
-    (text != "none").then(bytes).transpose().map(Maximum)
+    if text.eq_ignore_ascii_case("none") {
+        return Ok(Maximum(None));
+    }
+    if text.parse().is_ok_and(|number: f64| number.fract() > 0.0) {
+        return Err(format!("a fraction needs a unit, as in {text}GB"));
+    }
+    let bytes = crate::config::byte_size(text)
+        .map_err(|cause| format!("{cause}; `none` lifts a maximum"))?;
+    Ok(Maximum(Some(bytes as u64)))
+}
+
+/// Lifting this one would only bring its default back.
+fn history_size(text: &str) -> Result<Maximum, String> {
+    if text == "default" {
+        Ok(Maximum(None))
+    } else {
+        Ok(Maximum(size(text)?.0.or(Some(Limit::UNBOUNDED))))
+    }
 }
 
 #[derive(clap::Args)]
@@ -84,8 +100,8 @@ pub struct MaximaFlags {
     /// The number of a prefix's keys
     #[arg(long, value_name = "N", value_parser = count)]
     keys: Option<Maximum>,
-    /// A prefix's old versions, until they are compacted [default: twice --bytes, and at least 1 MiB]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    /// A prefix's old versions, until they are compacted. It begins as `default`: twice --bytes, and at least 1 MiB
+    #[arg(long, value_name = "SIZE", value_parser = history_size)]
     history_bytes: Option<Maximum>,
 }
 

@@ -1,5 +1,6 @@
 //! `quorate limit`.
 
+mod advice;
 mod flags;
 mod list;
 
@@ -7,11 +8,12 @@ use std::time::Duration;
 
 use quorate_proto::quoratepb::limits_client::LimitsClient;
 use quorate_proto::quoratepb::{Limit, ListLimitsRequest, RemoveLimitRequest};
+use tonic::{Code, Status};
 
 use super::CommandResult;
 use super::connection::ConnectionFlags;
-use super::members::call_any;
 use super::output::{self, Format};
+use crate::client::members::call_any;
 use flags::{MaximaFlags, TargetFlags};
 
 const COUNT_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -24,7 +26,7 @@ pub enum LimitCommand {
     Set(Box<SetLimitFlags>),
     /// Shows each limit with its use
     List(Box<ConnectionFlags>),
-    /// Ends a limit
+    /// Ends a limit. To lift just one of its maxima, set that to `none`
     Remove(Box<RemoveLimitFlags>),
 }
 
@@ -70,7 +72,11 @@ impl SetLimitFlags {
         let request = self.maxima.request(limit.clone())?;
         let set = async |connection| {
             let mut client = LimitsClient::new(connection).max_decoding_message_size(usize::MAX);
+            let before = client.list_limits(ListLimitsRequest {}).await?.into_inner().limits;
+            let warning =
+                advice::on_setting(&request, &before).map_err(Status::invalid_argument)?;
             client.set_limit(request.clone()).await?;
+            warning.inspect(|warning| eprintln!("Warning: {warning}"));
             for polls in 0.. {
                 let mut list = client.list_limits(ListLimitsRequest {}).await?.into_inner();
                 let is_own = |other: &Limit| (other.kind, &other.name) == (limit.kind, &limit.name);
@@ -85,7 +91,7 @@ impl SetLimitFlags {
                 }
                 tokio::time::sleep(COUNT_POLL_INTERVAL).await;
             }
-            Err(tonic::Status::deadline_exceeded("the keys are still being counted"))
+            Err(Status::deadline_exceeded("the keys are still being counted"))
         };
         let list = self
             .connection
@@ -98,8 +104,17 @@ impl RemoveLimitFlags {
     fn run(self) -> CommandResult {
         let (kind, name) = self.target.read()?;
         let request = RemoveLimitRequest { kind: kind.into(), name };
-        let remove =
-            async |connection| LimitsClient::new(connection).remove_limit(request.clone()).await;
+        let remove = async |connection| {
+            let mut client = LimitsClient::new(connection).max_decoding_message_size(usize::MAX);
+            match client.remove_limit(request.clone()).await {
+                Err(status) if status.code() == Code::NotFound => {
+                    let listed =
+                        client.list_limits(ListLimitsRequest {}).await?.into_inner().limits;
+                    Err(Status::not_found(advice::on_missing(kind, &request.name, &listed)))
+                }
+                answer => answer,
+            }
+        };
         self.connection
             .run(async |connector, endpoints| call_any(connector, endpoints, remove).await)?;
         Ok(output::print("Removed the limit.\n"))

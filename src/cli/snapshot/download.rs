@@ -10,7 +10,8 @@ use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use tokio::sync::mpsc;
 
 use crate::backup::{BackupError, ChecksumVerifier};
-use crate::cli::{members, progress};
+use crate::cli::progress;
+use crate::client::members;
 use crate::net::client::{GrpcChannel, GrpcConnector, cause};
 use crate::printable;
 

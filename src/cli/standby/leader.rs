@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use quorate_proto::quoratepb::standby_client::StandbyClient;
 use quorate_runtime::Stopwatch;
 
-use crate::cli::members;
+use crate::client::members;
 use crate::net::client::{GrpcChannel, GrpcConnector};
 
 /// Longer than an election takes.
@@ -20,17 +20,19 @@ pub async fn find(
 ) -> Result<Result<StandbyClient<GrpcChannel>, String>, String> {
     let (patient, began) = (connector.without_request_timeout(), Stopwatch::start());
     loop {
-        let (listed, connections) = members::connect_to_all(&patient, endpoints).await?;
-        let statuses = join_all(connections.iter().flatten().map(members::status)).await;
+        let known = members::connect_to_all(&patient, endpoints).await?;
+        let connections = known.iter().flat_map(|(_, connection)| connection);
+        let statuses =
+            join_all(connections.map(|connection| members::status(&connection.channel))).await;
         let latest =
             statuses.into_iter().flatten().max_by_key(|status| (status.raft_term, status.leader));
         let is_leader = |id| latest.as_ref().is_some_and(|status| status.leader == id);
-        let found = match listed.iter().zip(connections).find(|(member, _)| is_leader(member.id)) {
-            Some((_, Ok(connection))) => return Ok(Ok(StandbyClient::new(connection))),
+        let found = match known.into_iter().find(|(member, _)| is_leader(member.id)) {
+            Some((_, Ok(connection))) => return Ok(Ok(StandbyClient::new(connection.channel))),
             Some((member, Err(cause))) => {
                 format!(
                     "the leader, {}, is out of reach: {cause}",
-                    crate::printable(&members::name(member))
+                    crate::printable(&members::name(&member))
                 )
             }
             None => "the cluster has no leader".to_owned(),

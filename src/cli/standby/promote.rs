@@ -7,8 +7,8 @@ use quorate_proto::quoratepb::{self as pb, Verdict};
 
 use super::leader;
 use crate::cli::connection::ConnectionFlags;
-use crate::cli::members::own_call_failure;
 use crate::cli::{CommandResult, output};
+use crate::client::members::own_call_failure;
 use crate::printable;
 
 const LEFT_TO_DO: &str = "Left to do:

@@ -7,8 +7,8 @@ use quorate_proto::quoratepb::{self as pb, StandbyPhase, Verdict};
 use super::leader;
 use crate::cli::CommandResult;
 use crate::cli::connection::ConnectionFlags;
-use crate::cli::members::{self, own_call_failure};
 use crate::cli::output::{self, Field, Format};
+use crate::client::members::{self, own_call_failure};
 use crate::printable;
 
 #[derive(clap::Args)]

@@ -26,10 +26,10 @@ use quorate_standby::RemoteCluster;
 
 use super::archive::{ArchiveSource, GoalFlags, Rebuilt, rebuild, show_time};
 use super::connection::ConnectionFlags;
-use super::members::call_any;
 use super::output::Format;
 use super::progress::Interruption;
 use super::{CommandResult, KeyFlag, output};
+use crate::client::members::call_any;
 use crate::net::client::GrpcConnector;
 use pages::{KeyPages, PageSource, REACH_BACK};
 use plan::UndoPlan;

@@ -48,6 +48,7 @@ use files::TlsFiles;
 use protocol::TlsProtocol;
 use verifier::Verifier;
 
+pub use certificate::CertificateNames;
 pub use refusal::{NOT_TLS, explanation};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

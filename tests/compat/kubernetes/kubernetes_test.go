@@ -37,6 +37,7 @@ func runStages(t *testing.T, a *apiserver) {
 		{"objects are created, updated and deleted", objectsChange},
 		{"Quorate's own manifest is accepted, under the restricted pod policy", ownManifestIsAccepted},
 		{"a custom resource is served once it is defined", customResourcesAreServed},
+		{"the console shows objects, and hides a Secret", consoleShowsObjects},
 		{"the pages of a list show one revision", pagesShowOneRevision},
 		{"consistent lists come from the watch cache", consistentListsComeFromTheCache},
 		{"a watch misses nothing when the leader is killed", watchSurvivesTheLeader},

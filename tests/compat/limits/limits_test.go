@@ -3,6 +3,7 @@ package limits
 
 import (
 	"encoding/json"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -55,13 +56,17 @@ func (c tenants) client(m *cluster.Member, user string) *clientv3.Client {
 	return client
 }
 
-// tryAs runs one of Quorate's commands, given as words with spaces between.
-func (c tenants) tryAs(user, words string) (string, error) {
+// command is one of Quorate's, given as words with spaces between.
+func (c tenants) command(user, words string) *exec.Cmd {
 	connection := []string{
 		"--endpoints=" + cluster.Endpoints(c.Running()...), "--user=" + user + ":" + cluster.Password(user),
 		"--dial-timeout=60s", "--command-timeout=60s", "--keepalive-timeout=60s",
 	}
-	return snapshot.Run(snapshot.Command(c.t.Context(), clustertest.Programs(c.t).Quorate, slices.Concat(strings.Fields(words), connection)...))
+	return snapshot.Command(c.t.Context(), clustertest.Programs(c.t).Quorate, slices.Concat(strings.Fields(words), connection)...)
+}
+
+func (c tenants) tryAs(user, words string) (string, error) {
+	return snapshot.Run(c.command(user, words))
 }
 
 func (c tenants) run(words string) string {
@@ -122,6 +127,8 @@ func TestOnlyRootSetsLimitsAndNoneCanLockItOut(t *testing.T) {
 		"limit set --prefix /shop/":                       "at least one maximum",
 		"limit set --prefix= --keys 1":                    "--prefix is empty",
 		"limit set --prefix /shop/ --keys 1e3":            "expected a whole number",
+		"limit set --prefix /shop/ --bytes 0.5":           "needs a unit",
+		"limit set --prefix /shop/ --bytes unlimited":     "`none` lifts",
 		"limit remove --for-role shop":                    "no such limit",
 	} {
 		_, err := c.tryAs(cluster.Root, words)
@@ -135,4 +142,21 @@ func TestOnlyRootSetsLimitsAndNoneCanLockItOut(t *testing.T) {
 	require.NoError(t, err)
 	_, err = root.Put(t.Context(), "k", "v")
 	require.NoError(t, err)
+}
+
+func TestACommandThatMayNotDoWhatWasMeantSaysSo(t *testing.T) {
+	t.Parallel()
+	c := start(t, 1, cluster.Settings{})
+	for _, step := range [][2]string{
+		{"limit set --prefix /blog/* --keys 5", "a prefix is no pattern"},
+		{"limit set --prefix /blog --keys 5 --warn-only", "also covers keys such as /blog2/"},
+		{"limit set --prefix /blog --keys 6", "only warned, and now refuses"},
+		{"limit set --prefix /blog --keys NONE", "`quorate limit remove` ends a limit"},
+		{"limit remove --prefix /blog/", "but one on prefix /blog"},
+		{"limit set --prefix /blog --bytes 1MB --history-bytes none", "the history of /blog has no bound"},
+		{"limit set --prefix /blog --history-bytes default", "2.0 MB"},
+	} {
+		output, _ := c.command(cluster.Root, step[0]).CombinedOutput()
+		require.Contains(t, string(output), step[1], step[0])
+	}
 }

@@ -110,11 +110,12 @@ var ownKeyMethods = []string{"/quoratepb.Inspect/History", "/quoratepb.Inspect/U
 
 // ownMethods has the least caller that each of the others admits.
 var ownMethods = map[string]caller{
-	"/quoratepb.Inspect/RevisionAt": limited,
-	"/quoratepb.Inspect/Top":        root,
-	"/quoratepb.Standby/Status":     root,
-	"/quoratepb.Standby/Promote":    root,
-	"/quoratepb.Standby/HandOver":   root,
+	"/quoratepb.Inspect/RevisionAt":   limited,
+	"/quoratepb.Inspect/NotableCalls": root,
+	"/quoratepb.Inspect/Top":          root,
+	"/quoratepb.Standby/Status":       root,
+	"/quoratepb.Standby/Promote":      root,
+	"/quoratepb.Standby/HandOver":     root,
 }
 
 func TestQuoratesOwnRPCsAdmitOnlyTheirCallers(t *testing.T) {

@@ -14,8 +14,19 @@ use std::path::{Path, PathBuf};
 use imports::{Import, between_siblings};
 
 /// Each imports only from those after it.
-const LAYERS: [&str; 9] =
-    ["cli", "node", "proxy", "api", "rpc", "backup", "telemetry", "net", "config"];
+const LAYERS: [&str; 11] = [
+    "cli",
+    "console",
+    "client",
+    "node",
+    "proxy",
+    "api",
+    "rpc",
+    "backup",
+    "telemetry",
+    "net",
+    "config",
+];
 const SHARED_CRATES: [&str; 4] = ["messages", "model", "runtime", "proto"];
 const IN_EACH_ACTOR: [&str; 9] =
     ["Core", "Config", "Input", "Inputs", "Outputs", "Effect", "Effects", "Event", "Timer"];

@@ -14,9 +14,9 @@ use quorate_runtime::Stopwatch;
 
 use super::error::RESTORE_AGAIN;
 use super::follower::Feed;
-use crate::cli::members::{self, own_call_failure};
 use crate::cli::output;
 use crate::cli::standby::leader;
+use crate::client::members::{self, own_call_failure};
 use crate::net::client::{GrpcChannel, GrpcConnector};
 
 const LEFT_TO_DO: &str = "Left to do:
@@ -70,12 +70,11 @@ impl HandOverSteps<'_> {
     /// A member that is down is passed over. It says so itself if it cannot reach the target later.
     async fn check_members(&self) -> Result<(), String> {
         let patient = self.connector.without_request_timeout();
-        let (listed, connections) = members::connect_to_all(&patient, self.endpoints).await?;
-        for (member, connection) in listed.iter().zip(connections) {
-            let name = members::name(member);
+        for (member, connection) in members::connect_to_all(&patient, self.endpoints).await? {
+            let name = members::name(&member);
             match connection {
                 Ok(connection) if !member.is_learner => {
-                    self.step(&mut StandbyClient::new(connection), Step::Check, 0).await.map_err(|cause| {
+                    self.step(&mut StandbyClient::new(connection.channel), Step::Check, 0).await.map_err(|cause| {
                         format!(
                             "member {name} could not follow the target: {cause}. Members reach it with their \
                              own --standby-cacert, -cert, -key, -user and -password-file"

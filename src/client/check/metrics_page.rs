@@ -1,8 +1,9 @@
-//! The few figures that the checks take from a member's /metrics page.
+//! The few figures that the checks and the console take from a member's /metrics page.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use prometheus_parse::{HistogramCount, Sample, Scrape, Value};
+use prometheus_parse::{HistogramCount, Labels, Sample, Scrape, Value};
 
 #[derive(Default)]
 pub struct MetricsPage(Vec<Sample>);
@@ -11,6 +12,51 @@ impl MetricsPage {
     pub fn parse(text: &str) -> Result<Self, String> {
         let scrape = Scrape::parse(text.lines().map(|line| Ok(line.to_owned())));
         scrape.map(|scrape| Self(scrape.samples)).map_err(|error| error.to_string())
+    }
+
+    /// Only the series whose names begin so, which is much quicker.
+    pub fn parse_only(text: &str, names: &[&str]) -> Result<Self, String> {
+        let is_wanted = |line: &&str| {
+            names.iter().any(|name| line.trim_start_matches("# TYPE ").starts_with(name))
+        };
+        Self::parse(&Vec::from_iter(text.lines().filter(is_wanted)).join("\n"))
+    }
+
+    /// The sums of a counter's series that `group` gives the same name. A histogram's `_sum` and `_count` are counters.
+    pub fn totals(
+        &self,
+        name: &str,
+        group: impl Fn(&Labels) -> Option<&str>,
+    ) -> BTreeMap<String, f64> {
+        let mut totals = BTreeMap::new();
+        for sample in self.series(name) {
+            if let (Some(group), Value::Counter(value) | Value::Untyped(value)) =
+                (group(&sample.labels), &sample.value)
+            {
+                *totals.entry(group.to_owned()).or_default() += value;
+            }
+        }
+        totals
+    }
+
+    /// Over the samples that all of a histogram's series have gained since the earlier page.
+    pub fn p99_since(&self, earlier: &Self, histogram: &str) -> Option<Duration> {
+        let mut gained = Vec::<HistogramCount>::new();
+        for (page, sign) in [(self, 1.0), (earlier, -1.0)] {
+            for sample in page.series(histogram) {
+                let Value::Histogram(buckets) = &sample.value else { continue };
+                if gained.is_empty() {
+                    gained.extend(
+                        buckets.iter().map(|bucket| HistogramCount { count: 0.0, ..*bucket }),
+                    );
+                }
+                gained
+                    .iter_mut()
+                    .zip(buckets)
+                    .for_each(|(sum, bucket)| sum.count += sign * bucket.count);
+            }
+        }
+        p99_of(&gained)
     }
 
     fn series(&self, name: &str) -> impl Iterator<Item = &Sample> {

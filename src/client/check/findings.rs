@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::survey::{MemberAnswers, MemberReport, hashed_revisions};
-use crate::cli::output::size;
+use quorate_model::text::size;
 
 pub const EXPIRY_NOTICE_S: i64 = 30 * DAY_S;
 const DAY_S: i64 = 24 * 3600;
@@ -112,7 +112,7 @@ pub fn of(survey: &[MemberReport], now_s: i64) -> Vec<Finding> {
 }
 
 fn name(member: &MemberReport) -> String {
-    crate::cli::members::name(&member.listed)
+    crate::client::members::name(&member.listed)
 }
 
 fn started(member: &MemberReport) -> Note {

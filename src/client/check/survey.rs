@@ -7,8 +7,8 @@ use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::etcdserverpb::{self as pb, HashKvRequest, HashKvResponse, StatusResponse};
 
 use super::metrics_page::MetricsPage;
-use crate::cli::members::{connect_to_all, status};
-use crate::net::client::{self, GrpcChannel, GrpcConnector, cause};
+use crate::client::members::{KnownMembers, MemberConnection, status};
+use crate::net::client::{GrpcChannel, GrpcConnector, cause};
 
 /// Members are not asked at the same instant, so an election or a compaction can come between.
 const ATTEMPTS: usize = 3;
@@ -26,16 +26,12 @@ pub struct MemberAnswers {
     pub metrics: Result<MetricsPage, String>,
 }
 
-pub async fn take(
-    connector: &GrpcConnector,
-    endpoints: &[String],
-) -> Result<Vec<MemberReport>, String> {
-    let (members, connections) = connect_to_all(connector, endpoints).await?;
+pub async fn take(connector: &GrpcConnector, members: &KnownMembers) -> Vec<MemberReport> {
     let (mut attempts, mut hashes_latest) = (1..ATTEMPTS, false);
     loop {
-        let survey = ask_all(&members, &connections, hashes_latest).await;
+        let survey = ask_all(connector, members, hashes_latest).await;
         if is_consistent(&survey) || attempts.next().is_none() {
-            return Ok(survey);
+            return survey;
         }
         // Asked for a compaction's revision by its number, a member that made the compaction gives
         // the hash of what it discarded, and one that has started since gives that of what is left.
@@ -45,13 +41,13 @@ pub async fn take(
 }
 
 async fn ask_all(
-    members: &[pb::Member],
-    connections: &[Result<GrpcChannel, String>],
+    connector: &GrpcConnector,
+    members: &KnownMembers,
     hashes_latest: bool,
 ) -> Vec<MemberReport> {
-    let statuses = join_all(connections.iter().map(async |connection| {
+    let statuses = join_all(members.iter().map(async |(_, connection)| {
         let connection = connection.as_ref().map_err(String::clone)?;
-        Ok::<_, String>((connection, status(connection).await?))
+        Ok::<_, String>((connection, status(&connection.channel).await?))
     }))
     .await;
     let voters = statuses.iter().flatten().filter(|(_, status)| !status.is_learner);
@@ -62,21 +58,23 @@ async fn ask_all(
             MaintenanceClient::new(connection.clone()).hash_kv(HashKvRequest { revision }).await;
         answer.map(tonic::Response::into_inner).map_err(|error| cause(&error))
     };
-    let ask =
-        async |(listed, reached): (&pb::Member, Result<(&GrpcChannel, StatusResponse), String>)| {
-            let answers = async {
-                let (connection, status) = reached?;
-                let hash = match revision.filter(|_| !status.is_learner) {
-                    Some(revision) => Some(hash(connection, revision).await),
-                    None => None,
-                };
-                let metrics = client::get(connection, "/metrics").await;
-                let metrics = metrics.and_then(|text| MetricsPage::parse(&text));
-                Ok(MemberAnswers { status, hash, metrics })
+    let ask = async |(listed, reached): (
+        &pb::Member,
+        Result<(&MemberConnection, StatusResponse), String>,
+    )| {
+        let answers = async {
+            let (connection, status) = reached?;
+            let hash = match revision.filter(|_| !status.is_learner) {
+                Some(revision) => Some(hash(&connection.channel, revision).await),
+                None => None,
             };
-            MemberReport { listed: listed.clone(), answers: answers.await }
+            let metrics = connector.page(&connection.endpoint, "/metrics").await;
+            let metrics = metrics.and_then(|text| MetricsPage::parse(&text));
+            Ok(MemberAnswers { status, hash, metrics })
         };
-    join_all(members.iter().zip(statuses).map(ask)).await
+        MemberReport { listed: listed.clone(), answers: answers.await }
+    };
+    join_all(members.iter().map(|(listed, _)| listed).zip(statuses).map(ask)).await
 }
 
 fn answers(survey: &[MemberReport]) -> impl Iterator<Item = &MemberAnswers> {

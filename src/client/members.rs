@@ -8,18 +8,58 @@ use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
 
 use crate::net::client::{GrpcChannel, GrpcConnector, cause};
 
-pub type Connections = Vec<Result<GrpcChannel, String>>;
+#[derive(Clone)]
+pub struct MemberConnection {
+    pub endpoint: String,
+    pub channel: GrpcChannel,
+}
 
-/// The connections are in the order of the members.
+/// Each member, with a connection to it or the reason why there is none.
+pub type KnownMembers = Vec<(pb::Member, Result<MemberConnection, String>)>;
+
 pub async fn connect_to_all(
     connector: &GrpcConnector,
     endpoints: &[String],
-) -> Result<(Vec<pb::Member>, Connections), String> {
+) -> Result<KnownMembers, String> {
     let (members, given) = list(connector, endpoints).await?;
     let connections = join_all(members.iter().map(|member| reach(connector, member, &given))).await;
-    Ok((members, connections))
+    Ok(members.into_iter().zip(connections).collect())
 }
 
+/// The answers to one of Quorate's own calls, by the members' names, and why the other members gave none.
+pub async fn ask_each<'a, T>(
+    members: impl IntoIterator<Item = &'a (pb::Member, Result<MemberConnection, String>)>,
+    call: impl AsyncFn(GrpcChannel) -> tonic::Result<tonic::Response<T>>,
+) -> (Vec<(String, T)>, Vec<String>) {
+    let ask = async |(member, connection): &(pb::Member, Result<MemberConnection, String>)| {
+        let answer = match connection {
+            Ok(connection) => {
+                call(connection.channel.clone()).await.map_err(|status| own_call_failure(&status))
+            }
+            Err(cause) => Err(cause.clone()),
+        };
+        (name(member), answer)
+    };
+    let (mut answers, mut failures) = (Vec::new(), Vec::new());
+    for (name, answer) in join_all(members.into_iter().map(ask)).await {
+        match answer {
+            Ok(answer) => answers.push((name, answer.into_inner())),
+            Err(cause) => failures.push(crate::printable(&format!("{name}: {cause}"))),
+        }
+    }
+    (answers, failures)
+}
+
+/// For a call that needs root, and that no member has answered.
+pub fn summary_of(failures: &[String]) -> String {
+    let denied = Error::PermissionDenied.to_string();
+    match failures.iter().any(|failure| failure.ends_with(&denied)) {
+        true => format!("{denied}: this needs a user with the root role"),
+        false => failures.join("; "),
+    }
+}
+
+pub const IS_A_PROXY: &str = "this is a gRPC proxy; give a member's own endpoint";
 pub const STALE_WARNING: &str =
     "Warning: the member reached no quorum, and may lack the latest changes";
 
@@ -63,7 +103,7 @@ pub async fn status(connection: &GrpcChannel) -> Result<StatusResponse, String> 
     answer.map(tonic::Response::into_inner).map_err(|error| cause(&error))
 }
 
-fn login_failure(status: &tonic::Status) -> String {
+pub fn login_failure(status: &tonic::Status) -> String {
     let cause = cause(status);
     let is_late =
         status.code() == tonic::Code::Cancelled || Error::from_text(&cause) == Some(Error::Timeout);
@@ -111,19 +151,20 @@ pub async fn listed_by(connection: &GrpcChannel) -> tonic::Result<Vec<pb::Member
 async fn list(
     connector: &GrpcConnector,
     endpoints: &[String],
-) -> Result<(Vec<pb::Member>, Vec<(u64, GrpcChannel)>), String> {
+) -> Result<(Vec<pb::Member>, Vec<(u64, MemberConnection)>), String> {
     let (mut given, mut failures) = (Vec::new(), Vec::new());
-    for outcome in join_all(endpoints.iter().map(|endpoint| identify(connector, endpoint))).await {
+    let outcomes = join_all(endpoints.iter().map(|endpoint| identify(connector, endpoint))).await;
+    for (endpoint, outcome) in endpoints.iter().cloned().zip(outcomes) {
         match outcome {
-            Ok(identified) => given.push(identified),
+            Ok((id, channel)) => given.push((id, MemberConnection { endpoint, channel })),
             Err(cause) => failures.push(cause),
         }
     }
     for (_, connection) in given.clone() {
-        match listed_by(&connection).await {
+        match listed_by(&connection.channel).await {
             // A proxy lists itself, with no id.
             Ok(list) if list.iter().any(|member| member.id == 0) => {
-                failures.push("this is a gRPC proxy; give a member's own endpoint".to_owned());
+                failures.push(IS_A_PROXY.to_owned());
             }
             Ok(list) => return Ok((list, given)),
             Err(error) => failures.push(cause(&error)),
@@ -136,15 +177,17 @@ async fn list(
 async fn reach(
     connector: &GrpcConnector,
     member: &pb::Member,
-    given: &[(u64, GrpcChannel)],
-) -> Result<GrpcChannel, String> {
+    given: &[(u64, MemberConnection)],
+) -> Result<MemberConnection, String> {
     if let Some((_, connection)) = given.iter().find(|(id, _)| *id == member.id) {
         return Ok(connection.clone());
     }
     let mut failure = "it has not started".to_owned();
     for url in &member.client_ur_ls {
         failure = match identify(connector, url).await {
-            Ok((id, connection)) if id == member.id => return Ok(connection),
+            Ok((id, channel)) if id == member.id => {
+                return Ok(MemberConnection { endpoint: url.clone(), channel });
+            }
             Ok((other, _)) => format!("its client URL {url} leads to member {other:x}"),
             Err(cause) => cause,
         };

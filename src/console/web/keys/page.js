@@ -1,0 +1,205 @@
+// The tree of keys, beside the key or the folder that is chosen.
+
+import { readablePlaces } from "../access/accounts.js";
+import { Code, follow, hasCode } from "../api.js";
+import { escape, unescape } from "../bytes.js";
+import { reportingErrors } from "../dialog.js";
+import { h, update } from "../dom.js";
+import { counted } from "../format.js";
+import { PAUSE_FACTOR, describe, live, pause } from "../live.js";
+import { go, href, keyHref } from "../route.js";
+import { mayChange } from "../state.js";
+import { badge, button, empty, keyText, link, notice, page, row, textInput } from "../widgets.js";
+import { createKey, deleteFolder } from "./changes.js";
+import { keyPane } from "./pane.js";
+import { countUnder } from "./store.js";
+import { keyTree } from "./tree.js";
+
+const TYPING_PAUSE_MS = 200;
+const REFRESH_MS = 500;
+const RECONNECT_MS = 2000;
+
+/** @typedef {{ element: HTMLElement, reload: () => Promise<void>, redraw: () => unknown }} Pane */
+
+/** @type {(params: Params, signal: AbortSignal) => Page} */
+export function keysPage(first, signal) {
+  const [left, right, liveness] = [
+    h("div", { class: "grows" }),
+    h("section", { class: "card pane", "aria-label": "Details" }),
+    h("span"),
+  ];
+  const search = searchBox(signal);
+  /** @type {{ prefix: Bytes, view: ReturnType<typeof keyTree>, ending: AbortController } | undefined} */
+  let tree;
+  /** @type {{ id: string, view: Pane, ending: AbortController } | undefined} */
+  let pane;
+
+  /** @type {(altersTree: boolean) => Promise<unknown>} */
+  const refresh = (altersTree) =>
+    Promise.all([altersTree && tree?.view.reload(), (altersTree || pane?.id.startsWith("key")) && pane?.view.reload()]);
+
+  /** @type {(params: Params) => boolean} */
+  function adopt({ prefix = "", key, folder }) {
+    if (tree?.prefix !== prefix) {
+      tree?.ending.abort();
+      const ending = new AbortController();
+      const own = AbortSignal.any([signal, ending.signal]);
+      const view = keyTree(prefix, own, {
+        choose: ({ path, isFolder }) => go(href("keys", { prefix, [isFolder ? "folder" : "key"]: path })),
+        showError: (error) =>
+          hasCode(error, Code.permissionDenied)
+            ? permittedPlaces(own)
+            : notice("fail", describe(error), button("Try again", view.reload)),
+      });
+      tree = { prefix, view, ending };
+      update(left, view.element);
+      search.show(prefix);
+      followChanges(prefix, own, refresh, (isLive) =>
+        update(liveness, isLive ? badge("live", "ok") : badge("not live", "warn")),
+      );
+    }
+    tree.view.mark(key ? { path: key, isFolder: false } : folder ? { path: folder, isFolder: true } : undefined);
+    const id = key ? `key ${key}` : `folder ${folder ?? prefix}`;
+    if (pane?.id === id) return (pane.view.redraw(), true);
+    pane?.ending.abort();
+    const ending = new AbortController();
+    const own = AbortSignal.any([signal, ending.signal]);
+    const changed = () => refresh(true);
+    pane = { id, view: key ? keyPane(key, own, changed) : folderPane(folder ?? prefix, prefix, own, changed), ending };
+    update(right, pane.view.element);
+    return true;
+  }
+
+  adopt(first);
+  const browser = h(
+    "section",
+    { class: "card browser", "aria-label": "Tree" },
+    h("header", {}, search.element, liveness),
+    left,
+  );
+  return { element: page("Keys", h("div", { class: "split" }, browser, right)), adopt };
+}
+
+/** @param {AbortSignal} signal */
+function searchBox(signal) {
+  let timer = 0;
+  const read = () => {
+    try {
+      input.setCustomValidity("");
+      return unescape(input.value);
+    } catch (error) {
+      input.setCustomValidity(describe(error));
+    }
+  };
+  const search = () => {
+    const prefix = read();
+    if (prefix !== undefined && !signal.aborted) go(href("keys", { prefix }));
+  };
+  const oninput = () => (read(), clearTimeout(timer), (timer = setTimeout(search, TYPING_PAUSE_MS)));
+  const input = textInput({
+    type: "search",
+    class: "code",
+    placeholder: "Keys that begin with…",
+    "aria-label": "Prefix",
+    oninput,
+  });
+  const element = h(
+    "form",
+    { role: "search", onsubmit: (event) => (event.preventDefault(), clearTimeout(timer), search()) },
+    input,
+  );
+  return { element, show: (/** @type {Bytes} */ prefix) => read() === prefix || (input.value = escape(prefix)) };
+}
+
+/** @type {(signal: AbortSignal) => Child} */
+function permittedPlaces(signal) {
+  /** @type {(places: { path: Bytes, isPrefix: boolean }[]) => Child} */
+  const show = (places) =>
+    empty(
+      "This user may not list these keys.",
+      places.length > 0 && "It may read:",
+      places.map(({ path, isPrefix }) =>
+        h("div", {}, link(isPrefix ? href("keys", { prefix: path }) : keyHref(path), keyText(path))),
+      ),
+    );
+  return live(signal, { load: readablePlaces, show }).element;
+}
+
+/** @type {(path: Bytes, root: Bytes, signal: AbortSignal, changed: () => unknown) => Pane} */
+function folderPane(path, root, signal, changed) {
+  const create = async () => {
+    const key = await createKey(path);
+    if (key) go(key.startsWith(root) ? href("keys", { prefix: root, key }) : keyHref(key));
+    changed();
+  };
+  const load = () =>
+    countUnder(path, signal).catch((error) =>
+      hasCode(error, Code.permissionDenied) ? undefined : Promise.reject(error),
+    );
+  const view = live(signal, {
+    load,
+    show: (found) =>
+      empty(
+        found ? counted(found.keys, "key") : "Choose a key",
+        h("p", {}, "Choose one in the tree to see its value and its history."),
+        found &&
+          row(
+            path !== root && link(href("keys", { prefix: path }), "Show only these"),
+            link(href("space", { prefix: path }), "See the space that they take"),
+          ),
+      ),
+  });
+  const remove = reportingErrors(async () => (await deleteFolder(path), changed()));
+  const tools =
+    mayChange() && row(button("New key", create, "primary"), path && button("Delete all", remove, "danger"));
+  return {
+    ...view,
+    element: h(
+      "div",
+      { "data-owned": true },
+      h("header", {}, h("h2", {}, path ? keyText(path) : "All keys"), tools),
+      view.element,
+    ),
+  };
+}
+
+/**
+ * A hidden page gives its connection up, since a browser opens only six to one server.
+ * @type {(prefix: Bytes, signal: AbortSignal, refresh: (altersTree: boolean) => Promise<unknown>, report: (isLive: boolean) => void) => Promise<void>}
+ */
+async function followChanges(prefix, signal, refresh, report) {
+  /** @type {boolean | undefined} */
+  let due;
+  let isRefreshing = false;
+  async function schedule(/** @type {boolean} */ altersTree) {
+    due ||= altersTree;
+    if (isRefreshing) return;
+    for (isRefreshing = true; due !== undefined && !signal.aborted;) {
+      const [began, altered] = [performance.now(), due];
+      due = undefined;
+      await refresh(altered);
+      await pause(Math.max(REFRESH_MS, PAUSE_FACTOR * (performance.now() - began)));
+    }
+    isRefreshing = false;
+  }
+  while (!signal.aborted) {
+    const hiding = new AbortController();
+    document.addEventListener("visibilitychange", () => hiding.abort(), { signal: hiding.signal });
+    try {
+      for await (const { alters_tree } of follow(
+        "changes",
+        { prefix: btoa(prefix) },
+        AbortSignal.any([signal, hiding.signal]),
+      )) {
+        report(true);
+        schedule(alters_tree);
+      }
+    } catch {
+      // The tree shows the cause, and meanwhile the chosen key is read again from time to time.
+      schedule(false);
+    }
+    hiding.abort();
+    if (!signal.aborted) report(false);
+    await pause(RECONNECT_MS);
+  }
+}
