@@ -38,7 +38,14 @@ pub struct ConsoleRoutes {
     pub options: ConsoleOptions,
     pub session: ClusterSession,
     pub overview: RefCell<ClusterOverview>,
-    pub checked: Mutex<Option<(Value, Stopwatch)>>,
+    pub checked: Mutex<Option<KeptChecks>>,
+}
+
+pub struct KeptChecks {
+    result: Value,
+    made: Stopwatch,
+    /// Each member that was up, with its leader and its alarms.
+    health: Vec<(u64, u64, Vec<String>)>,
 }
 
 #[derive(Deserialize)]
@@ -128,15 +135,22 @@ impl ConsoleRoutes {
 
     async fn checks(&self, again: bool) -> Value {
         let mut checked = self.checked.lock().await;
-        if let Some((kept, _)) =
-            checked.as_ref().filter(|(_, made)| !again && made.elapsed() < CHECKS_KEPT_FOR)
-        {
-            return kept.clone();
+        let health = Vec::from_iter(
+            self.session
+                .statuses()
+                .into_iter()
+                .map(|(id, status)| (id, status.leader, status.errors)),
+        );
+        let holds = |kept: &&KeptChecks| {
+            !again && kept.health == health && kept.made.elapsed() < CHECKS_KEPT_FOR
+        };
+        if let Some(kept) = checked.as_ref().filter(holds) {
+            return kept.result.clone();
         }
         let survey = survey::take(&self.session.connector, &self.session.members()).await;
         let now = Clock::since_unix_epoch();
         let result = json!({ "unix_ms": now.as_millis() as u64, "findings": findings::of(&survey, now.as_secs() as i64) });
-        *checked = Some((result.clone(), Stopwatch::start()));
+        *checked = Some(KeptChecks { result: result.clone(), made: Stopwatch::start(), health });
         result
     }
 

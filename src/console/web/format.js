@@ -1,7 +1,8 @@
 // Numbers, sizes and times for people.
 
 /** @type {(amount: number) => string} */
-export const count = (amount) => amount.toLocaleString("en-US", { maximumFractionDigits: amount < 100 ? 1 : 0 });
+export const count = (amount) =>
+  amount.toLocaleString("en-US", { maximumFractionDigits: amount < 100 ? 1 : 0, signDisplay: "negative" });
 
 /** @type {(amount: number, noun: string) => string} */
 export const counted = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
@@ -21,9 +22,13 @@ export const latency = (ms) =>
 export function duration(seconds) {
   const whole = Math.max(0, Math.floor(seconds));
   if (whole < 60) return `${whole} s`;
-  if (whole < 3600) return `${Math.floor(whole / 60)} min ${whole % 60} s`;
-  if (whole < 86400) return `${Math.floor(whole / 3600)} h ${Math.floor((whole % 3600) / 60)} min`;
-  return `${count(Math.floor(whole / 86400))} d ${Math.floor((whole % 86400) / 3600)} h`;
+  /** @type {(large: string, largeSeconds: number, small: string, smallSeconds: number) => string} */
+  const twoUnits = (large, largeSeconds, small, smallSeconds) => {
+    const rest = Math.floor((whole % largeSeconds) / smallSeconds);
+    return `${count(Math.floor(whole / largeSeconds))} ${large}${rest ? ` ${rest} ${small}` : ""}`;
+  };
+  if (whole < 3600) return twoUnits("min", 60, "s", 1);
+  return whole < 86400 ? twoUnits("h", 3600, "min", 60) : twoUnits("d", 86400, "h", 3600);
 }
 
 /** In the browser's time zone, and in ISO's order, which Sweden's is. @type {(unixMs: number) => string} */

@@ -1,12 +1,14 @@
 // Leases with their keys, and locks with their queues.
 
 import { ask } from "./api.js";
+import { escapeName } from "./bytes.js";
 import { askToChange, reportingErrors } from "./dialog.js";
 import { h } from "./dom.js";
 import { count, counted, duration } from "./format.js";
+import { history } from "./keys/store.js";
 import { live } from "./live.js";
 import { changed, href, keyHref } from "./route.js";
-import { mayChange } from "./state.js";
+import { isEtcd, mayChange } from "./state.js";
 import {
   badge,
   button,
@@ -25,6 +27,7 @@ import {
 } from "./widgets.js";
 
 const REFRESH_MS = 2000;
+const AUTHORS_PER_REFRESH = 20;
 const KEYS_IN_A_ROW = 2;
 
 /** @type {(params: Params, signal: AbortSignal) => Page} */
@@ -149,6 +152,22 @@ function leaseCard(id, signal) {
 
 /** @type {(signal: AbortSignal) => Child} */
 function locksCard(signal) {
+  /** Who made each key, which never changes. @type {Map<Base64, import("./keys/store.js").Version | undefined>} */
+  let authors = new Map();
+  async function load() {
+    const answer = await ask("locks", {}, signal);
+    const keys = isEtcd() ? [] : answer.locks.flatMap((lock) => lock.queue.map((place) => place.key));
+    authors = new Map([...authors].filter(([key]) => keys.includes(key)));
+    for (const key of keys.filter((key) => !authors.has(key)).slice(0, AUTHORS_PER_REFRESH)) {
+      authors.set(key, (await history(atob(key), signal).catch(() => undefined))?.versions[0]);
+    }
+    return answer;
+  }
+  /** @type {(key: Base64) => Child} */
+  function author(key) {
+    const { user, client } = authors.get(key) ?? {};
+    return client ? [user && [escapeName(user), " "], muted(code(client))] : muted(isEtcd() ? "needs Quorate" : "–");
+  }
   /** @type {(answer: Answers["locks"]) => Child} */
   function show({ locks, is_partial }) {
     const places = locks.flatMap((lock) => lock.queue.map((place, index) => ({ lock, index, ...place })));
@@ -161,10 +180,10 @@ function locksCard(signal) {
               h("strong", {}, keyText(atob(lock.name))),
               lock.length > 1 && muted(` ${count(lock.length - 1)} waiting`),
             ],
-          "wide",
         ],
-        ["Place", ({ index }) => (index ? badge(`waits, ${index}.`) : badge("holds", "ok"))],
-        ["Value", ({ value, key }) => link(keyHref(atob(key)), value ? keyText(atob(value)) : "its key")],
+        ["Place", ({ index }) => (index ? badge(`waits #${index}`) : badge("holds", "ok"))],
+        ["Who", (place) => author(place.key)],
+        ["Value", ({ value, key }) => link(keyHref(atob(key)), value ? keyText(atob(value)) : "its key"), "wide"],
         ["Lease", (place) => leaseLink(place.lease)],
         ["Time left", (place) => duration(place.left_s), "number"],
       ],
@@ -187,9 +206,5 @@ function locksCard(signal) {
         ),
     ];
   }
-  return card(
-    "Locks and elections",
-    null,
-    live(signal, { load: () => ask("locks", {}, signal), show, everyMs: REFRESH_MS }).element,
-  );
+  return card("Locks and elections", null, live(signal, { load, show, everyMs: REFRESH_MS }).element);
 }

@@ -1,17 +1,20 @@
 // A part of a page that loads something: it shows that it is loading, then the result or the error, and stays current.
 
-import { Code, hasCode } from "./api.js";
 import { h, update } from "./dom.js";
 import { button, notice } from "./widgets.js";
 
 /** Whatever is repeated waits so many times as long as it took, so that a slow cluster is asked less. */
 export const PAUSE_FACTOR = 4;
 
+/** Such a request is not repeated unasked, since each refusal is a line in the audit log. @type {(error: unknown) => boolean} */
+export const isDenied = (error) => error instanceof Error && error.message.includes("permission denied");
+
 /** @type {(error: unknown) => string} */
 export function describe(error) {
   const text = error instanceof Error ? error.message : String(error);
-  const isDenied = hasCode(error, Code.permissionDenied) && text.startsWith("etcdserver");
-  return isDenied ? "Permission denied: the console has only the rights of the user that it was started with." : text;
+  return isDenied(error) && text.endsWith("denied")
+    ? "Permission denied: the console has only the rights of the user that it was started with."
+    : text;
 }
 
 /** @type {(text?: string) => HTMLElement} */
@@ -33,7 +36,7 @@ export function live(signal, { load, show, everyMs }) {
   const [problem, body] = [h("div"), h("div", {}, loading())];
   /** @type {{ result: T } | undefined} */
   let last;
-  let [begun, shown] = [0, 0];
+  let [begun, shown, wasDenied] = [0, 0, false];
   const redraw = () => last && update(body, show(last.result));
 
   async function reload() {
@@ -41,11 +44,12 @@ export function live(signal, { load, show, everyMs }) {
     try {
       const result = await load((text) => last ?? update(body, loading(text)));
       if (own < shown) return;
-      [shown, last] = [own, { result }];
+      [shown, last, wasDenied] = [own, { result }, false];
       update(problem);
       redraw();
     } catch (error) {
       if (signal.aborted || own < shown) return;
+      wasDenied = isDenied(error);
       update(
         problem,
         notice(
@@ -61,7 +65,7 @@ export function live(signal, { load, show, everyMs }) {
   (async () => {
     do {
       const began = performance.now();
-      await reload();
+      if (!wasDenied) await reload();
       if (everyMs) await pause(Math.max(everyMs, Math.min(60_000, PAUSE_FACTOR * (performance.now() - began))));
     } while (everyMs && !signal.aborted);
   })();

@@ -54,10 +54,10 @@ func TestNothingIsChangedByAnotherSiteOrThroughAReadOnlyConsole(t *testing.T) {
 	} {
 		require.Regexp(t, status, post(t, console, "etcdserverpb.KV/Txn", putTxn, change))
 	}
-	for _, route := range []string{"KV/Txn", "Lease/LeaseRevoke", "Auth/UserAdd", "Auth/RoleGrantPermission"} {
+	for _, route := range []string{"KV/Txn", "KV/Range/../Txn", "Lease/LeaseRevoke", "Auth/UserAdd", "Auth/RoleGrantPermission"} {
 		require.Regexp(t, "^403.*--read-only", post(t, readOnly, "etcdserverpb."+route, putTxn))
 	}
-	for _, route := range []string{"KV/Put", "KV/Compact", "KV/txn", "KV/Range/../Txn", "Cluster/MemberRemove", "Auth/Authenticate"} {
+	for _, route := range []string{"KV/Put", "KV/Compact", "KV/txn", "Cluster/MemberRemove", "Auth/Authenticate"} {
 		require.Regexp(t, "^404", post(t, readOnly, "etcdserverpb."+route, `{"key": "aw=="}`))
 	}
 	for _, route := range []string{"tree", "counts", "diff", "leases", "top", "etcdserverpb.KV/Range"} {

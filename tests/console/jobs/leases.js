@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { etcdctl, job, put, startEtcdctl, stored } from "../browser.js";
+import { etcdctl, isEtcd, job, put, startEtcdctl, stored } from "../browser.js";
 
 job("an election shows who leads and who waits, and revoking a lease says how many keys go", async (page, t) => {
   await page.visit("leases");
@@ -7,6 +7,7 @@ job("an election shows who leads and who waits, and revoking a lease says how ma
   await page.see("holds", page.row("first-candidate"));
   startEtcdctl(t, "elect", "/election", "second-candidate");
   await page.see("waits", page.row("second-candidate"));
+  await page.see(isEtcd ? "needs Quorate" : "root", page.row("second-candidate"));
   leader.kill("SIGINT");
   await page.see("holds", page.row("second-candidate"));
 

@@ -12,7 +12,6 @@ job("it stays useful with a member down and without a quorum, and recovers", asy
   process.kill(members[0], "SIGSTOP");
   await page.row("down", page.card("Members")).waitFor();
   await page.row("leader", page.card("Members")).waitFor();
-  await page.press("Check again");
   await page.see("Start the member", page.card("Checks"));
 
   process.kill(members[1], "SIGSTOP");

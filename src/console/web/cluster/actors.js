@@ -75,7 +75,7 @@ export function actorDiagram(actors) {
       ? `${count(depth)} waiting`
       : wait === null
         ? "idle"
-        : `${latency(wait)} · ${count(Math.round(messages_per_second))}/s`;
+        : `${latency(wait)} · ${count(Math.ceil(messages_per_second))}/s`;
     return box(actor, place, kind, detail, `${count(depth)} in the mailbox now`);
   });
   const rows = 3 + Math.ceil(others.length / 4);

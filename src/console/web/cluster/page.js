@@ -31,7 +31,11 @@ export function clusterPage(_, signal) {
   const [checks, standby] = [checksCard(signal), h("div", { "data-owned": true })];
   followStandby(standby, signal);
   const view = live(signal, {
-    load: () => ask("charts", {}, signal),
+    load: async () => {
+      const cluster = await ask("charts", {}, signal);
+      checks.followHealth(cluster);
+      return cluster;
+    },
     everyMs: 2000,
     show: (cluster) =>
       h(
@@ -41,7 +45,7 @@ export function clusterPage(_, signal) {
         standby,
         card("Members", null, members(cluster)),
         charts(cluster),
-        h("div", { class: "halves" }, checks, actorsCard(cluster)),
+        h("div", { class: "halves" }, checks.element, actorsCard(cluster)),
       ),
   });
   return { element: page("Cluster", view.element), adopt: () => (view.redraw(), true) };
@@ -143,7 +147,7 @@ function actorsCard({ members }) {
   );
 }
 
-/** @type {(signal: AbortSignal) => HTMLElement} */
+/** @param {AbortSignal} signal */
 function checksCard(signal) {
   /** @type {"checks" | "checks-again"} */
   let route = "checks";
@@ -171,8 +175,22 @@ function checksCard(signal) {
         findings,
       ),
   });
-  const again = button("Check again", () => ((route = "checks-again"), view.reload()));
-  return h("div", { "data-owned": true }, card("Checks", [checked, again], view.element));
+  const checkAgain = () => ((route = "checks-again"), view.reload());
+  let health = "";
+  /** The checks run again when a member, the leader or an alarm comes or goes. @param {Cluster} cluster */
+  function followHealth({ members }) {
+    const now = JSON.stringify(members.map(({ status }) => status && [status.is_leader, status.errors]));
+    if (health && now !== health) checkAgain();
+    health = now;
+  }
+  return {
+    element: h(
+      "div",
+      { "data-owned": true },
+      card("Checks", [checked, button("Check again", checkAgain)], view.element),
+    ),
+    followHealth,
+  };
 }
 
 /** @type {(text: string) => Child} */
@@ -180,10 +198,12 @@ const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? cod
 
 /** It shows nothing unless the cluster has a source. @type {(element: HTMLElement, signal: AbortSignal) => void} */
 function followStandby(element, signal) {
+  const refused = new AbortController();
   const load = () =>
     ask("quoratepb.Standby/Status", {}, signal).catch((error) => {
-      if (hasCode(error, Code.unimplemented) || hasCode(error, Code.permissionDenied)) return {};
-      throw error;
+      if (!hasCode(error, Code.unimplemented) && !hasCode(error, Code.permissionDenied)) throw error;
+      refused.abort();
+      return {};
     });
   /** @type {(status: StandbyStatus) => Child} */
   const show = ({ phase, source_endpoints, source_revision, lag, seeding, problem }) => {
@@ -202,5 +222,5 @@ function followStandby(element, signal) {
     return card("Standby", null, progress, problem && notice("warn", problem));
   };
   element.hidden = true;
-  element.append(live(signal, { load, show, everyMs: 2000 }).element);
+  element.append(live(AbortSignal.any([signal, refused.signal]), { load, show, everyMs: 2000 }).element);
 }

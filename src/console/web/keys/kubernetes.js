@@ -76,7 +76,6 @@ const SCALARS = {
   bytes: text,
   "meta.v1.Time": time,
   "meta.v1.MicroTime": time,
-  "meta.v1.FieldsV1": (message) => text(part(message, 1)),
   "api.resource.Quantity": (message) => text(part(message, 1)),
   "util.intstr.IntOrString": (message) => text(part(message, 3) || part(message, 2)),
 };
@@ -108,6 +107,8 @@ function linesOf(message, type, depth) {
   let previous = 0;
   return fieldsOf(message).flatMap(([number, value]) => {
     const [, name = `#${number}`, own = "", shape] = schema.find(([other]) => other === String(number)) ?? [];
+    // As in kubectl. The other forms of the value have them.
+    if (name === "managedFields") return [];
     const heading = shape && number !== previous ? [`${name}:`] : [];
     previous = number;
     if (shape === "map") {

@@ -6,7 +6,7 @@ import { escape, unescape } from "../bytes.js";
 import { reportingErrors } from "../dialog.js";
 import { h, update } from "../dom.js";
 import { counted } from "../format.js";
-import { PAUSE_FACTOR, describe, live, pause } from "../live.js";
+import { PAUSE_FACTOR, describe, isDenied, live, pause } from "../live.js";
 import { go, href, keyHref } from "../route.js";
 import { mayChange } from "../state.js";
 import { badge, button, empty, keyText, link, notice, page, row, textInput } from "../widgets.js";
@@ -194,8 +194,9 @@ async function followChanges(prefix, signal, refresh, report) {
         report(true);
         schedule(alters_tree);
       }
-    } catch {
-      // The tree shows the cause, and meanwhile the chosen key is read again from time to time.
+    } catch (error) {
+      if (isDenied(error)) return report(false);
+      // The chosen key is read again, which shows the cause.
       schedule(false);
     }
     hiding.abort();

@@ -232,10 +232,9 @@ function limits(signal) {
               "Name",
               ({ kind, name }) =>
                 kind === "prefix" ? link(href("space", { prefix: unescape(name) }), code(name)) : code(name),
-              "wide",
             ],
             ["Measure", (limit) => limit.measure],
-            ["Use", use],
+            ["Use", use, "wide"],
             ["Past it", (limit) => (limit.warn_only ? badge("warns", "warn") : badge("refuses"))],
           ],
           maxima,
