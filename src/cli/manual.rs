@@ -41,6 +41,7 @@ pub fn man_page() -> io::Result<Vec<u8>> {
     man.render_description_section(&mut page)?;
     man.render_options_section(&mut page)?;
     describe_commands(&command, "quorate", &mut page)?;
+    page.extend(include_bytes!("manual.roff"));
     Ok(page)
 }
 

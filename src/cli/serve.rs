@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::daemon::{self, Signals};
 use super::output::{print, version};
 use super::restart::OwnCommand;
-use crate::config::{self, Invocation};
+use crate::config::Invocation;
 use crate::node::damage_note_path;
 use crate::telemetry::LeaderTagger;
 use crate::{Config, Node, NodeError};
@@ -18,7 +18,7 @@ const BAD_SETTINGS: u8 = 2;
 
 pub fn run() -> ExitCode {
     match Invocation::from_process() {
-        Ok(Invocation::Help) => print(&config::help()),
+        Ok(Invocation::Help(text)) => print(&text),
         Ok(Invocation::Version) => print(&version()),
         Ok(Invocation::Serve(config)) => match serve(*config) {
             Ok(code) => code,

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use super::ConfigError;
+use super::help;
 use super::lookup;
 use super::retired::ANCIENT_FLAGS;
 use super::settings::Setting;
@@ -12,7 +13,7 @@ const SECRET_FLAGS: [&str; 3] = ["discovery-user", "discovery-password", "discov
 
 #[derive(Default)]
 pub struct Flags {
-    pub help: bool,
+    pub help: Option<fn() -> String>,
     pub version: bool,
     pub config_file: Option<String>,
     pub ancient: Vec<String>,
@@ -34,7 +35,8 @@ pub fn parse(mut words: impl Iterator<Item = String>) -> Result<Flags, ConfigErr
             value.ok_or_else(|| ConfigError(format!("--{name} needs a value")))
         };
         match (name, lookup::find(name)) {
-            ("h" | "help", _) => flags.help = true,
+            ("h", _) => flags.help = Some(help::short_help),
+            ("help", _) => flags.help = Some(help::long_help),
             ("version", _) => flags.version = attached.map(bool::parse) != Some(Ok(false)),
             ("config-file", _) => flags.config_file = Some(value()?),
             (_, Some(setting)) if setting.kind == ValueKind::Switch => {

@@ -1,4 +1,4 @@
-//! Finds settings in the table, guesses what a wrong name meant, and lists them for `--help`.
+//! Finds settings in the table, and guesses what a wrong name meant.
 
 use super::retired::RETIRED;
 use super::settings::{SETTINGS, Setting, Use};
@@ -103,33 +103,4 @@ impl Setting {
             Use::RefusedAtBootstrap(why) => format!("Refused at a first start: {why}."),
         }
     }
-}
-
-/// Each of a member's flags, and what it does.
-pub fn described_flags() -> impl Iterator<Item = (&'static str, String)> {
-    let describe = |setting: &'static Setting| match setting.default {
-        "" => (setting.name, setting.meaning()),
-        default => (setting.name, format!("{} The default is {default}.", setting.meaning())),
-    };
-    [("config-file", CONFIG_FILE.to_owned())].into_iter().chain(all().map(describe))
-}
-
-const CONFIG_FILE: &str =
-    "A YAML file of settings. With it, other flags and variables are ignored.";
-
-pub fn help() -> String {
-    let mut text = format!(
-        "Usage: quorate [flags]\n       \
-         quorate COMMAND, such as check, snapshot, backup, undo or limit; `quorate help` lists all\n\n\
-         Runs one member of a Quorate cluster. Each flag is also a key of the YAML file, and\n\
-         an environment variable: --data-dir is ETCD_DATA_DIR.\n\n  \
-         --config-file\n      {CONFIG_FILE}\n  \
-         --version\n      Prints the version.\n",
-    );
-    for setting @ Setting { name, key, default, .. } in all() {
-        let default = if default.is_empty() { String::new() } else { format!(" '{default}'") };
-        let key = if key == name { String::new() } else { format!(" In a file: {key}.") };
-        text += &format!("  --{name}{default}\n      {}{key}\n", setting.meaning());
-    }
-    text
 }

@@ -27,6 +27,7 @@ mod cluster;
 mod file;
 mod flags;
 mod gates;
+mod help;
 pub(crate) mod key_file;
 mod logs;
 mod lookup;
@@ -60,8 +61,8 @@ pub use client::{ClientSettings, login};
 pub use cluster::{ClusterState, InitialCluster};
 pub use flags::without_secrets;
 pub use gates::Gate;
+pub use help::described_flags;
 pub use logs::{LogOutput, Rotation};
-pub use lookup::{described_flags, help};
 pub use numbers::byte_size;
 pub use remote::RemoteSettings;
 pub use security::admits_all;
@@ -89,7 +90,8 @@ type Given = (String, &'static Setting, RawValue);
 
 /// What the command line asks for.
 pub enum Invocation {
-    Help,
+    /// With its text.
+    Help(String),
     Version,
     Serve(Box<Config>),
 }
@@ -104,7 +106,7 @@ impl Invocation {
             .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ETCD_"))
             .map(|(name, value)| Ok((text(name)?, text(value)?)));
         match flags::parse(words?.into_iter())? {
-            Flags { help: true, .. } => Ok(Self::Help),
+            Flags { help: Some(text), .. } => Ok(Self::Help(text())),
             Flags { version: true, .. } => Ok(Self::Version),
             flags => {
                 let variables = variables.collect::<Result<_, ConfigError>>()?;
@@ -152,8 +154,11 @@ impl Config {
 
         let mut ignored = Vec::new();
         if let Some(path) = file.filter(|path| !path.is_empty()) {
-            for (origin, ..) in given {
-                config.warnings.push(format!("{origin} is ignored, because {path} is in use"));
+            for (origin, setting, _) in given {
+                let key = setting.key;
+                config.warnings.push(format!(
+                    "{origin} is ignored, because {path} is in use; set {key} there"
+                ));
             }
             file::FileEntries { given, ignored } = file::read(Path::new(&path))?;
         }

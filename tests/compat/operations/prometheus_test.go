@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
@@ -45,9 +46,20 @@ func TestPromtoolPassesTheAlertRules(t *testing.T) {
 	require.True(t, passed, output)
 }
 
+func refuseOnePut(t *testing.T, program string, m *cluster.Member) {
+	clustertest.AwaitLog(t, m, "raised the cluster's feature level")
+	output, passed := run(t, program, "limit", "set", "--prefix=/full/", "--bytes=1", "--endpoints", m.ClientURL(),
+		"--cacert", m.ClientFiles.CA, "--cert", m.ClientFiles.Cert, "--key", m.ClientFiles.Key)
+	require.True(t, passed, output)
+	_, err := pb.NewKVClient(m.Conn()).Put(t.Context(), &pb.PutRequest{Key: []byte("/full/key")})
+	require.ErrorContains(t, err, "limit exceeded")
+}
+
 func TestEveryPanelHasDataWhenPrometheusScrapesOverMutualTLS(t *testing.T) {
-	c := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 3, ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS})
+	program, settings := clustertest.Programs(t).Quorate, cluster.Settings{"backup-url": "file://" + t.TempDir()}
+	c := clustertest.Start(t, cluster.Config{Program: program, Size: 3, ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS, Settings: settings})
 	writeload.Start(t, writeload.Through(c.Members[0].Conn()))
+	refuseOnePut(t, program, c.Members[0])
 	sample, err := os.ReadFile(monitoring + "prometheus.yaml")
 	require.NoError(t, err)
 	rules, err := filepath.Abs(monitoring + "alerts.yaml")
