@@ -19,6 +19,8 @@ const INTERVAL: Duration = Duration::from_secs(2);
 const POINTS_MAX: usize = 150;
 const VERSION: &str = "quorate_version";
 const BACKUP_SAVED: &str = "quorate_backup_last_saved_timestamp_seconds";
+const STANDBY: [&str; 3] =
+    ["quorate_standby_phase", "quorate_standby_lag_revisions", "quorate_standby_source_up"];
 
 #[derive(Default)]
 pub struct ClusterOverview(BTreeMap<u64, MemberHistory>);
@@ -46,9 +48,18 @@ pub struct ShownCluster<'a> {
     id: Option<String>,
     unix_ms: u64,
     has_leader: bool,
+    refusal: Option<&'static str>,
+    standby: Option<ShownStandby<'a>>,
     /// Zero if nothing has been saved yet.
     backup_saved_unix_s: Option<i64>,
     members: Vec<ShownMember<'a>>,
+}
+
+#[derive(Serialize)]
+struct ShownStandby<'a> {
+    phase: &'a str,
+    lag_revisions: f64,
+    is_source_up: bool,
 }
 
 #[derive(Serialize)]
@@ -113,6 +124,17 @@ impl MemberHistory {
         }
     }
 
+    fn standby(&self) -> Option<ShownStandby<'_>> {
+        let [phases, lag, source_up] = STANDBY;
+        let phase =
+            self.page.as_ref()?.0.gauges(phases, "phase").find(|(_, is_in)| *is_in > 0.0)?.0;
+        Some(ShownStandby {
+            phase: phase.filter(|phase| *phase != "primary")?,
+            lag_revisions: self.gauge(lag, "")?.1,
+            is_source_up: self.gauge(source_up, "")?.1 > 0.0,
+        })
+    }
+
     fn gauge(&self, name: &str, label: &str) -> Option<(Option<&str>, f64)> {
         self.page.as_ref()?.0.gauges(name, label).next()
     }
@@ -121,7 +143,7 @@ impl MemberHistory {
 pub async fn sample(session: &ClusterSession, overview: &RefCell<ClusterOverview>) {
     session.update_statuses().await;
     let (members, statuses, unix_ms) = (session.members(), session.statuses(), now_ms());
-    let series = [&rates::SERIES[..], &[VERSION, BACKUP_SAVED]].concat();
+    let series = [&rates::SERIES[..], &[VERSION, BACKUP_SAVED], &STANDBY].concat();
     let read = async |(member, connection): &(Member, Result<MemberConnection, String>)| {
         let page = async {
             let page = session.connector.page(&connection.as_ref()?.endpoint, "/metrics");
@@ -187,6 +209,11 @@ impl ClusterOverview {
                 .map(|status| format!("{:x}", status.header.unwrap_or_default().cluster_id)),
             unix_ms: now_ms(),
             has_leader: statuses.values().any(|status| status.leader != 0),
+            refusal: session.refusal(),
+            standby: statuses
+                .iter()
+                .max_by_key(|(id, status)| status.leader == **id)
+                .and_then(|(id, _)| self.0.get(id)?.standby()),
             backup_saved_unix_s: self
                 .0
                 .values()

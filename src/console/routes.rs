@@ -87,7 +87,10 @@ impl ConsoleRoutes {
                 json!({ "user": self.user(), "read_only": self.options.read_only, "jaeger_url": self.options.jaeger_url }),
             ),
             "overview" | "charts" => reply(self.overview.borrow().shown(session, name == "charts")),
-            "checks" | "checks-again" => reply(self.checks(name == "checks-again").await),
+            "checks" | "checks-again" => match session.refusal() {
+                Some(refusal) => Err(Status::unavailable(refusal)),
+                None => reply(self.checks(name == "checks-again").await),
+            },
             "tree" => {
                 let request = parse(body)?;
                 reply(session.read(async |channel| keys::list(channel, &request).await).await?)

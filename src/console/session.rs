@@ -17,6 +17,7 @@ use crate::client::members::{self, IS_A_PROXY, KnownMembers, MemberConnection};
 use crate::net::client::{GrpcChannel, GrpcConnector, cause};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
+const REFUSED: &str = "The cluster refuses the console's credentials. Start the console again, with a --user or a --cert that it accepts.";
 const STATUS_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
@@ -44,8 +45,14 @@ impl ClusterSession {
             Self { connector, given: endpoints.to_vec(), cluster_id, listed, links, tried };
         session.connect_to_missing().await;
         if session.links.borrow().is_empty() {
-            return Err(Vec::from_iter(session.tried.take().into_values().filter_map(Result::err))
-                .join("; "));
+            let causes = Vec::from_iter(session.tried.take().into_values().filter_map(Result::err))
+                .join("; ");
+            let lacks_user = causes.contains(&Error::UserEmpty.to_string());
+            return Err(if lacks_user {
+                format!("{causes}; authentication is on, so give --user")
+            } else {
+                causes
+            });
         }
         session.list_members().await?;
         session.connect_to_missing().await;
@@ -173,6 +180,20 @@ impl ClusterSession {
         self.listed.borrow().iter().map(|member| (member.clone(), connection(member))).collect()
     }
 
+    /// If that is why no member is shown as up.
+    pub fn refusal(&self) -> Option<&'static str> {
+        let links = self.links.borrow();
+        let refusals = [Error::AuthFailed, Error::UserEmpty].map(|error| error.to_string());
+        let is_refused =
+            |link: &MemberLink| link.status.as_ref().is_err_and(|cause| refusals.contains(cause));
+        (links.values().all(|link| link.status.is_err()) && links.values().any(is_refused))
+            .then_some(REFUSED)
+    }
+
+    fn no_member(&self) -> Status {
+        Status::unavailable(self.refusal().unwrap_or("No member answers."))
+    }
+
     /// The leader first, whose local reads are current, and then the voters by their revisions.
     fn by_preference(&self) -> Vec<u64> {
         let mut up = Vec::from_iter(self.statuses());
@@ -193,7 +214,7 @@ impl ClusterSession {
         &self,
         call: impl AsyncFn(GrpcChannel) -> tonic::Result<T>,
     ) -> tonic::Result<T> {
-        let mut outcome = Err(no_member());
+        let mut outcome = Err(self.no_member());
         for id in self.by_preference() {
             outcome = self.call_member(id, &call).await;
             if !outcome.as_ref().is_err_and(|status| status.code() == Code::Unavailable) {
@@ -208,7 +229,7 @@ impl ClusterSession {
         &self,
         call: impl AsyncFn(GrpcChannel) -> tonic::Result<T>,
     ) -> tonic::Result<T> {
-        let id = self.by_preference().first().copied().ok_or_else(no_member)?;
+        let id = self.by_preference().first().copied().ok_or_else(|| self.no_member())?;
         self.call_member(id, &call).await.map_err(|status| match status.code() {
             Code::Unavailable | Code::DeadlineExceeded => Status::new(
                 status.code(),
@@ -225,7 +246,7 @@ impl ClusterSession {
         call: &impl AsyncFn(GrpcChannel) -> tonic::Result<T>,
     ) -> tonic::Result<T> {
         let link = self.links.borrow().get(&id).map(|link| link.connection.clone());
-        let MemberConnection { endpoint, channel } = link.ok_or_else(no_member)?;
+        let MemberConnection { endpoint, channel } = link.ok_or_else(|| self.no_member())?;
         match call(channel).await {
             Err(status) if self.connector.has_login() && wants_login(&status) => {
                 let channel = self.connector.connect(&endpoint).await;
@@ -241,10 +262,6 @@ impl ClusterSession {
         }
         .map_err(with_cause)
     }
-}
-
-fn no_member() -> Status {
-    Status::unavailable("No member answers.")
 }
 
 fn wants_login(status: &Status) -> bool {

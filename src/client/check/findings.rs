@@ -200,11 +200,19 @@ fn alarms(up: &[(String, &MemberAnswers)]) -> Vec<Note> {
     let alarms = BTreeSet::from_iter(errors.filter(|error| error.contains("alarm:")));
     let note = |alarm: &String| {
         let advice = if alarm.contains("NOSPACE") {
-            "Compact, defragment, and then run `etcdctl alarm disarm`."
+            "Delete what is not needed (see `quorate usage`), compact, defragment, and then run `etcdctl alarm disarm`."
         } else {
             "Stop that member, move its member/snap away, start it, and run `etcdctl alarm disarm`."
         };
-        problem(Fail, alarm.trim().to_owned(), advice)
+        let is_its = |answers: &MemberAnswers| {
+            alarm.contains(&format!(
+                "memberID:{} ",
+                answers.status.header.unwrap_or_default().member_id
+            ))
+        };
+        let member =
+            up.iter().find(|(_, answers)| is_its(answers)).map(|(name, _)| format!(" (on {name})"));
+        problem(Fail, alarm.trim().to_owned() + &member.unwrap_or_default(), advice)
     };
     alarms.into_iter().map(note).chain([fine("none")]).collect()
 }

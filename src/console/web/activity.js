@@ -1,7 +1,7 @@
 // Who keeps the cluster busy, and the calls that were slow or failed.
 
 import { ask } from "./api.js";
-import { escapeName } from "./bytes.js";
+import { escapeName, rangeOf, unescape } from "./bytes.js";
 import { colour } from "./cluster/charts.js";
 import { h } from "./dom.js";
 import { count, latency, moment, size, timeOfDay } from "./format.js";
@@ -34,7 +34,7 @@ export function activityPage(params, signal) {
 function callersCard(params, signal) {
   const chosen = DIMENSIONS.filter((name) => params.by?.split(",").includes(name));
   const [by, sort] = [
-    chosen.length ? chosen : DIMENSIONS,
+    chosen.length ? chosen : DIMENSIONS.slice(0, innerWidth < 720 ? 1 : undefined),
     MEASURES.find(([name]) => name === params.sort)?.[0] ?? "time",
   ];
   const choices = DIMENSIONS.map((name) => {
@@ -73,6 +73,10 @@ function callersCard(params, signal) {
   const view = live(signal, { load: () => ask("top", { by, sort }, signal), show, everyMs: 2000 });
   return card("Callers", [muted("Over the last 5 to 10 seconds, by"), choices], view.element);
 }
+
+/** @type {(call: EndedCall) => Child} */
+const rangeEnd = ({ key, range_end: end }) =>
+  end && (rangeOf(unescape(key)).end === unescape(end) ? "…" : [" up to ", code(end)]);
 
 /** @type {(call: EndedCall) => number} */
 const tookMs = (call) => call.stages.reduce((sum, stage) => sum + stage.took_us, 0) / 1000;
@@ -121,7 +125,7 @@ function callsCard({ only }, signal) {
           "Call",
           (call) => [
             h("div", {}, code(call.method.replace(/.*\//, ""))),
-            call.key && muted(code(call.key), call.range_end && [" up to ", code(call.range_end)]),
+            call.key && muted(code(call.key), rangeEnd(call)),
           ],
           "wide",
         ],

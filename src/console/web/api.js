@@ -31,7 +31,7 @@ async function post(route, body, signal) {
     () => {
       throw new ApiError({
         code: Code.unavailable,
-        message: "The console does not answer. Is `quorate console` still running?",
+        message: "The console does not answer. Is it still running?",
       });
     },
   );

@@ -7,7 +7,7 @@ import { button, notice } from "./widgets.js";
 /**
  * Resolves to whether the change was made. `submit` returns false to keep the dialog open.
  * @param {{ title: string, body: Child, action: string, destroys?: boolean, isWide?: boolean, isEdited?: () => boolean,
- *   submit: (relabel: (action: string) => void) => Promise<unknown> }} question
+ *   submit: () => Promise<unknown> }} question
  * @returns {Promise<boolean>}
  */
 export function askToChange({ title, body, action, destroys, isWide, isEdited, submit }) {
@@ -24,7 +24,7 @@ export function askToChange({ title, body, action, destroys, isWide, isEdited, s
     update(problem);
     confirm.setAttribute("aria-disabled", "true");
     try {
-      if ((await submit((text) => update(confirm, text))) !== false) dialog.close("done");
+      if ((await submit()) !== false) dialog.close("done");
     } catch (error) {
       update(problem, notice("fail", describe(error)));
     }
@@ -32,9 +32,14 @@ export function askToChange({ title, body, action, destroys, isWide, isEdited, s
     confirm.removeAttribute("aria-disabled");
   }
 
-  // Escape must not throw away an edit.
-  const onkeydown = (/** @type {KeyboardEvent} */ event) =>
-    event.key === "Escape" && (isBusy || isEdited?.()) && event.preventDefault();
+  /** @param {KeyboardEvent} event */
+  function onkeydown(event) {
+    if (event.key !== "Escape" || !(isBusy || isEdited?.())) return;
+    event.preventDefault();
+    if (!isBusy) update(problem, notice("info", "Cancel throws your edit away."));
+  }
+  const onNavigation = () => isBusy || isEdited?.() || dialog.close();
+  addEventListener("hashchange", onNavigation);
   const form = h(
     "form",
     { onsubmit },
@@ -49,6 +54,7 @@ export function askToChange({ title, body, action, destroys, isWide, isEdited, s
   if (destroys) cancel.focus();
   return new Promise((resolve) =>
     dialog.addEventListener("close", () => {
+      removeEventListener("hashchange", onNavigation);
       dialog.remove();
       resolve(dialog.returnValue === "done");
     }),

@@ -25,6 +25,19 @@ function toNodes(child, nodes = []) {
   return nodes;
 }
 
+/** @type {(node: Node) => boolean} */
+const isOwned = (node) => node instanceof Element && node.hasAttribute("data-owned");
+
+/** Moving an element would cost it the focus, so one that is on the page stays there until `update`. @type {Map<ChildNode, Node>} */
+const placeholders = new Map();
+
+/** @type {(node: Node) => Node} */
+function placeholderFor(node) {
+  const placeholder = document.createComment("");
+  placeholders.set(placeholder, node);
+  return placeholder;
+}
+
 /** @type {<E extends HTMLElement | SVGElement>(element: E, properties: Properties, children: Child) => E} */
 function fill(element, properties, children) {
   /** @type {Record<string, Handler>} */
@@ -38,7 +51,7 @@ function fill(element, properties, children) {
       element.setAttribute(name, value === true ? "" : String(value));
   }
   listen(element, own);
-  for (const node of toNodes(children)) element.append(node);
+  for (const node of toNodes(children)) element.append(isOwned(node) && node.isConnected ? placeholderFor(node) : node);
   return element;
 }
 
@@ -49,12 +62,9 @@ export const h = (tag, properties = {}, ...children) => fill(document.createElem
 export const svg = (tag, properties = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), properties, children);
 
-/** @type {(node: Node) => boolean} */
-const isOwned = (node) => node instanceof Element && node.hasAttribute("data-owned");
-
 /** @type {(old: Node, next: Node) => boolean} */
 function patch(old, next) {
-  if (old === next) return true;
+  if (old === next || (next instanceof Comment && old === placeholders.get(next))) return true;
   if (old.nodeName !== next.nodeName || isOwned(old) || isOwned(next)) return false;
   if (
     !(old instanceof HTMLElement || old instanceof SVGElement) ||
@@ -70,7 +80,7 @@ function patch(old, next) {
   }
   if (old instanceof HTMLInputElement && next instanceof HTMLInputElement) old.checked = next.checked;
   listen(old, handlers.get(next) ?? {});
-  update(old, [...next.childNodes]);
+  patchChildren(old, [...next.childNodes]);
   return true;
 }
 
@@ -80,7 +90,14 @@ function patch(old, next) {
  * @type {(parent: Element, ...children: Child[]) => void}
  */
 export function update(parent, ...children) {
-  const [old, next] = [[...parent.childNodes], toNodes(children)];
+  patchChildren(parent, toNodes(children));
+  for (const [placeholder, node] of placeholders) if (placeholder.isConnected) placeholder.replaceWith(node);
+  placeholders.clear();
+}
+
+/** @type {(parent: Element, next: Node[]) => void} */
+function patchChildren(parent, next) {
+  const old = [...parent.childNodes];
   for (const node of old.slice(next.length)) node.remove();
   next.forEach((node, index) => {
     const before = old[index];

@@ -26,6 +26,12 @@ import {
   table,
 } from "./widgets.js";
 
+const ifDenied = () =>
+  empty(
+    "This user may not list the leases.",
+    "That takes permission to read the keys of every one. A key's own page leads to its lease.",
+  );
+
 const REFRESH_MS = 2000;
 const AUTHORS_PER_REFRESH = 20;
 const KEYS_IN_A_ROW = 2;
@@ -121,7 +127,12 @@ function leasesCard(index, signal) {
       ),
     ];
   }
-  const view = live(signal, { load: () => ask("leases", { page: index }, signal), show, everyMs: REFRESH_MS });
+  const view = live(signal, {
+    load: () => ask("leases", { page: index }, signal),
+    show,
+    ifDenied,
+    everyMs: REFRESH_MS,
+  });
   return card("Leases", null, view.element);
 }
 
@@ -206,5 +217,5 @@ function locksCard(signal) {
         ),
     ];
   }
-  return card("Locks and elections", null, live(signal, { load, show, everyMs: REFRESH_MS }).element);
+  return card("Locks and elections", null, live(signal, { load, show, ifDenied, everyMs: REFRESH_MS }).element);
 }

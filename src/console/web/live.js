@@ -1,10 +1,12 @@
 // A part of a page that loads something: it shows that it is loading, then the result or the error, and stays current.
 
+import { Code, hasCode } from "./api.js";
 import { h, update } from "./dom.js";
+import { state } from "./state.js";
 import { button, notice } from "./widgets.js";
 
 /** Whatever is repeated waits so many times as long as it took, so that a slow cluster is asked less. */
-export const PAUSE_FACTOR = 4;
+export const PAUSE_FACTOR = 10;
 
 /** Such a request is not repeated unasked, since each refusal is a line in the audit log. @type {(error: unknown) => boolean} */
 export const isDenied = (error) => error instanceof Error && error.message.includes("permission denied");
@@ -12,6 +14,9 @@ export const isDenied = (error) => error instanceof Error && error.message.inclu
 /** @type {(error: unknown) => string} */
 export function describe(error) {
   const text = error instanceof Error ? error.message : String(error);
+  const { has_leader, members } = state.cluster;
+  const lacksQuorum = !has_leader && members.some((member) => member.status) && hasCode(error, Code.unavailable);
+  if (lacksQuorum) return `This needs a quorum, and the cluster has none: ${text}`;
   return isDenied(error) && text.endsWith("denied")
     ? "Permission denied: the console has only the rights of the user that it was started with."
     : text;
@@ -30,9 +35,9 @@ export async function pause(ms) {
 /**
  * @template T
  * @param {AbortSignal} signal
- * @param {{ load: (progress: (text: string) => void) => Promise<T>, show: (result: T) => Child, everyMs?: number }} view
+ * @param {{ load: (progress: (text: string) => void) => Promise<T>, show: (result: T) => Child, everyMs?: number, ifDenied?: () => Child }} view
  */
-export function live(signal, { load, show, everyMs }) {
+export function live(signal, { load, show, everyMs, ifDenied }) {
   const [problem, body] = [h("div"), h("div", {}, loading())];
   /** @type {{ result: T } | undefined} */
   let last;
@@ -50,6 +55,14 @@ export function live(signal, { load, show, everyMs }) {
     } catch (error) {
       if (signal.aborted || own < shown) return;
       wasDenied = isDenied(error);
+      if (wasDenied) {
+        last = undefined;
+        update(
+          problem,
+          ifDenied?.() ?? notice("info", describe(error).replace("etcdserver: permission denied: this", "This")),
+        );
+        return update(body);
+      }
       update(
         problem,
         notice(

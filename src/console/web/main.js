@@ -11,7 +11,7 @@ import { leasesPage } from "./leases.js";
 import { describe, loading, pause } from "./live.js";
 import { current, href } from "./route.js";
 import { spacePage } from "./space/page.js";
-import { isEtcd, state } from "./state.js";
+import { adoptCluster, alarms, isEtcd, state } from "./state.js";
 import { badge, button, empty, link, notice } from "./widgets.js";
 
 /** @type {Map<string, [title: string, make: (params: Params, signal: AbortSignal) => Page]>} */
@@ -64,13 +64,31 @@ function showSummary() {
     summary,
     isEtcd() && badge("etcd"),
     session.read_only && badge("read-only", "info"),
-    badge(`${up} of ${all} up`, !cluster.has_leader ? "fail" : up < all ? "warn" : "ok"),
+    cluster.standby && badge("standby", "info"),
+    cluster.refusal
+      ? badge("no access", "fail")
+      : badge(`${up} of ${all} up`, !cluster.has_leader ? "fail" : up < all ? "warn" : "ok"),
     session.user && h("span", { class: "muted user", title: "The console's user" }, escapeName(session.user)),
   );
   const cause = up
     ? "The cluster has no leader. It takes no writes, and the keys shown may lack the latest changes."
     : "No member answers. The console keeps trying.";
-  update(warning, !cluster.has_leader && notice("fail", cause));
+  const effect = (/** @type {string} */ alarm) =>
+    alarm === "NOSPACE" ? "only reads and deletions" : "no requests for keys";
+  update(
+    warning,
+    !cluster.has_leader && notice("fail", cluster.refusal ?? cause),
+    alarms().map((alarm) =>
+      notice(
+        "fail",
+        `The ${alarm} alarm is raised, so the cluster takes ${effect(alarm)}. `,
+        link(href("cluster"), "The checks say what to do."),
+      ),
+    ),
+    cluster.standby &&
+      !session.read_only &&
+      notice("info", "This cluster is a standby, so a change that is made here is made in its source."),
+  );
 }
 
 function switchTheme() {
@@ -85,7 +103,7 @@ async function run() {
   for (;;) {
     try {
       if (!shown) state.session = await ask("session");
-      state.cluster = await ask("overview");
+      adoptCluster(await ask("overview"));
       showSummary();
       if (!shown) showPage();
     } catch (error) {

@@ -24,6 +24,8 @@ interface Cluster {
   id: string | null;
   unix_ms: number;
   has_leader: boolean;
+  refusal: string | null;
+  standby: { phase: string; lag_revisions: number; is_source_up: boolean } | null;
   backup_saved_unix_s: number | null;
   members: Member[];
 }
@@ -80,11 +82,7 @@ interface Checks {
 }
 
 interface StandbyStatus {
-  phase?: string;
-  revision?: string;
   source_endpoints?: string[];
-  source_revision?: string;
-  lag?: string;
   problem?: string;
   seeding?: { is_loading?: boolean; bytes_done?: string; bytes_total?: string };
 }

@@ -5,8 +5,6 @@ import { h } from "./dom.js";
 
 /** @typedef {"ok" | "warn" | "fail" | "info" | "plain"} Tone */
 
-const SHOWN_KEY_BYTES_MAX = 2048;
-
 /** @type {(text: Child, tone?: Tone) => HTMLElement} */
 export const badge = (text, tone = "plain") => h("span", { class: `badge ${tone}` }, text);
 
@@ -16,10 +14,10 @@ export const muted = (...text) => h("span", { class: "muted" }, text);
 /** For text that is escaped already. @type {(text: string) => HTMLElement} */
 export const code = (text) => h("bdi", { class: "code", dir: "ltr" }, text);
 
-/** @type {(key: Bytes) => Child} */
-export const keyText = (key) => [
-  code(escape(key.slice(0, SHOWN_KEY_BYTES_MAX))),
-  key.length > SHOWN_KEY_BYTES_MAX && muted(` and ${key.length - SHOWN_KEY_BYTES_MAX} more bytes`),
+/** A space at either end could not be seen. @type {(key: Bytes, bytesMax?: number) => Child} */
+export const keyText = (key, bytesMax = 256) => [
+  code(escape(key.slice(0, bytesMax)).replace(/^ | $/g, "\\x20")),
+  key.length > bytesMax && muted(` and ${key.length - bytesMax} more bytes`),
 ];
 
 /** @type {(href: string, ...text: Child[]) => HTMLElement} */

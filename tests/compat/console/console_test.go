@@ -50,3 +50,10 @@ func TestEveryPageShowsWhatEtcdAllows(t *testing.T) {
 	browser.Start(t, c, browser.Command(t, c)).Run(pages...)
 	browser.Start(t, c, browser.Command(t, c, "--read-only", "--user=shop:"+cluster.Password("shop"))).Run("restricted")
 }
+
+func TestAStandbyAndARefusalAreShownAsSuch(t *testing.T) {
+	source := startOne(t)
+	standby := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 1, Settings: cluster.Settings{"standby-of": source.Members[0].ClientURL()}})
+	browser.Start(t, standby, browser.Command(t, standby)).Run("standby")
+	browser.Start(t, source, browser.Command(t, source)).Run("refused")
+}

@@ -25,6 +25,11 @@ job("a user, a role and a permission are made, take effect, answer who may, and 
   putAs("one", "/written/a");
   assert.throws(() => putAs("one", "/written0"), /permission denied/);
 
+  await page.getByLabel("Filter").pressSequentially("ann");
+  await page.row("shop", page.card("Users")).waitFor({ state: "detached" });
+  assert.equal(await page.getByLabel("Filter").inputValue(), "ann");
+  await page.getByLabel("Filter").clear();
+
   const answer = page.card("Who may read or write this key?");
   await answer.getByLabel("Key").fill("/written/a");
   await page.keyboard.press("Enter");

@@ -46,6 +46,8 @@ job("the tree pages, passes over a large folder, searches, follows changes and o
   await item(page, "Show more").click();
   await item(page, "399").waitFor();
   assert.equal(await item(page, "400").count(), 0);
+  await page.visit("keys?prefix=/tree/&key=/tree/large/619");
+  await page.getByRole("treeitem", { name: "619", selected: true }).waitFor();
   await page.getByLabel("Prefix").fill("/tree/none");
   await page.see("No key begins with this.");
 });
@@ -105,8 +107,10 @@ job("a change made meanwhile is neither overwritten nor deleted, and an edit kee
   put("/race/key", "theirs", "--ignore-lease");
   await page.press("Save");
   await page.see("theirs", page.dialog);
+  await page.press("Save");
   assert.deepEqual(stored("/race/key"), [["/race/key", "theirs"]]);
-  await page.confirm("Replace the newer value");
+  await page.getByLabel("Replace the newer value").check();
+  await page.confirm("Save");
   await page.see("mine");
   assert.match(etcdctl(["lease", "timetolive", "--keys", lease]), /race\/key/);
 
@@ -170,3 +174,13 @@ job(
   },
   { skip: isEtcd && "etcd lists no versions of a deleted key" },
 );
+
+job("a Secret in JSON is hidden, a final space is shown, and a question ends with its view", async (page) => {
+  put("/plain ", '{"apiVersion":"v1","kind":"Secret","data":{"a":"aHVudGVy"}}');
+  await page.visit("keys?key=/plain%20");
+  await Promise.all([page.see("This is a Secret."), page.see(String.raw`/plain\x20`, page.card("Details"))]);
+  assert.doesNotMatch(await page.content(), /aHVudGVy/);
+  await page.press("Delete");
+  await page.goBack();
+  await page.dialog.waitFor({ state: "detached" });
+});

@@ -12,6 +12,9 @@ job("a user sees what it may read, is told what needs root, and has nothing to c
   await page.getByRole("treeitem", { name: "item" }).click();
   await page.see("for sale");
   assert.equal(await page.getByRole("main").getByRole("button").count(), 0);
+  await page.visit("space");
+  await page.getByRole("link", { name: "/shop/" }).click();
+  await page.getByRole("group", { name: "Treemap" }).waitFor();
   await page.visit("access");
   await Promise.all([page.see("sees only itself"), page.see("/shop/", page.card("Roles"))]);
   await page.visit("activity");

@@ -58,14 +58,3 @@ export const covers = ({ start, end }, key) => (end ? start <= key && (end === "
 /** @type {(permission: Permission) => Bytes | undefined} */
 export const prefixOf = ({ start, end }) =>
   start <= "\0" && end === "\0" ? "" : rangeOf(start).end === end ? start : undefined;
-
-/** The prefixes and single keys that the console's user may read. @type {() => Promise<{ path: Bytes, isPrefix: boolean }[]>} */
-export async function readablePlaces() {
-  const permissions = (await loadAccounts()).roles
-    .flatMap((role) => role.permissions)
-    .filter(({ type }) => type.includes("READ"));
-  return permissions.map((permission) => ({
-    path: prefixOf(permission) ?? permission.start,
-    isPrefix: permission.end !== "",
-  }));
-}

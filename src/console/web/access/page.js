@@ -32,6 +32,13 @@ export function accessPage({ key = "" }, signal) {
     }
   }
   const question = h("form", { class: "row", "data-owned": true, onsubmit }, input, h("button", {}, "Look up"));
+  const filter = textInput({
+    type: "search",
+    placeholder: "Filter users and roles",
+    "aria-label": "Filter",
+    "data-owned": true,
+    oninput: () => view.redraw(),
+  });
   /** @type {(accounts: Accounts) => Child} */
   function show(accounts) {
     /** @type {Tool} */
@@ -56,9 +63,10 @@ export function accessPage({ key = "" }, signal) {
     return h(
       "div",
       { class: "stack" },
-      remark,
+      h("div", { hidden: !remark }, remark),
       who,
-      h("div", { class: "halves" }, usersCard(accounts, tool), rolesCard(accounts, tool)),
+      row(filter),
+      h("div", { class: "halves" }, usersCard(accounts, tool, filter.value), rolesCard(accounts, tool, filter.value)),
     );
   }
   const view = live(signal, { load: loadAccounts, show, everyMs: 30_000 });
@@ -111,8 +119,8 @@ function whoMay({ users, roles }, key) {
   );
 }
 
-/** @type {(accounts: Accounts, tool: Tool) => Child} */
-function usersCard({ users, roles }, tool) {
+/** @type {(accounts: Accounts, tool: Tool, filter: string) => Child} */
+function usersCard({ users, roles, isEnabled }, tool, filter) {
   /** @type {(user: import("./accounts.js").User) => Child} */
   const ownRoles = (user) =>
     row(
@@ -134,18 +142,18 @@ function usersCard({ users, roles }, tool) {
         "",
         (user) => [
           tool("Password", () => changes.changePassword(user)),
-          tool("Delete", () => changes.deleteUser(user), "small danger"),
+          !(isEnabled && user.name === ROOT) && tool("Delete", () => changes.deleteUser(user), "small danger"),
         ],
         "actions",
       ],
     ],
-    users,
+    users.filter((user) => [user.name, ...user.roles].some((name) => name.includes(filter))),
   );
   return card("Users", tool("New user", changes.addUser, ""), users.length ? list : empty("There are no users."));
 }
 
-/** @type {(accounts: Accounts, tool: Tool) => Child} */
-function rolesCard({ users, roles }, tool) {
+/** @type {(accounts: Accounts, tool: Tool, filter: string) => Child} */
+function rolesCard({ users, roles, isEnabled }, tool, filter) {
   const holders = (/** @type {string} */ role) => users.filter((user) => user.roles.includes(role)).length;
   /** @type {(role: import("./accounts.js").Role) => Child} */
   const permissions = ({ name, permissions }) =>
@@ -173,9 +181,15 @@ function rolesCard({ users, roles }, tool) {
       ["Role", (role) => h("strong", {}, named(role.name))],
       ["Permissions", permissions, "wide"],
       ["Users", (role) => holders(role.name), "number"],
-      ["", (role) => tool("Delete", () => changes.deleteRole(role, holders(role.name)), "small danger"), "actions"],
+      [
+        "",
+        (role) =>
+          !(isEnabled && role.name === ROOT) &&
+          tool("Delete", () => changes.deleteRole(role, holders(role.name)), "small danger"),
+        "actions",
+      ],
     ],
-    roles,
+    roles.filter((role) => role.name.includes(filter)),
   );
   return card("Roles", tool("New role", changes.addRole, ""), roles.length ? list : empty("There are no roles."));
 }

@@ -1,12 +1,12 @@
 // The cluster's members, health and load.
 
-import { Code, ask, hasCode } from "../api.js";
+import { ask } from "../api.js";
 import { escapeName } from "../bytes.js";
 import { h, update } from "../dom.js";
 import { count, counted, duration, size, timeOfDay } from "../format.js";
 import { live } from "../live.js";
 import { changed, current } from "../route.js";
-import { isEtcd } from "../state.js";
+import { alarms, health, isEtcd } from "../state.js";
 import {
   badge,
   button,
@@ -28,24 +28,26 @@ import { charts, swatch } from "./charts.js";
 
 /** @type {(params: Params, signal: AbortSignal) => Page} */
 export function clusterPage(_, signal) {
-  const [checks, standby] = [checksCard(signal), h("div", { "data-owned": true })];
-  followStandby(standby, signal);
+  const checks = checksCard(signal);
   const view = live(signal, {
     load: async () => {
       const cluster = await ask("charts", {}, signal);
-      checks.followHealth(cluster);
-      return cluster;
+      // Only root is told the source, and the metrics have the rest.
+      return {
+        cluster,
+        source: cluster.standby ? await ask("quoratepb.Standby/Status", {}, signal).catch(() => ({})) : {},
+      };
     },
     everyMs: 2000,
-    show: (cluster) =>
+    show: ({ cluster, source }) =>
       h(
         "div",
         { class: "stack" },
         summary(cluster),
-        standby,
+        h("div", { hidden: !cluster.standby }, standbyCard(cluster, source)),
         card("Members", null, members(cluster)),
         charts(cluster),
-        h("div", { class: "halves" }, checks.element, actorsCard(cluster)),
+        h("div", { class: "halves" }, checks, actorsCard(cluster)),
       ),
   });
   return { element: page("Cluster", view.element), adopt: () => (view.redraw(), true) };
@@ -55,9 +57,7 @@ export function clusterPage(_, signal) {
 function summary(cluster) {
   const statuses = cluster.members.flatMap((member) => member.status ?? []);
   const leader = cluster.members.find((member) => member.status?.is_leader);
-  const alarms = [
-    ...new Set(statuses.flatMap((status) => status.errors.flatMap((error) => /alarm:(\w+)/.exec(error)?.[1] ?? []))),
-  ];
+  const raised = alarms();
   const [saved, unknown] = [cluster.backup_saved_unix_s, muted("unknown")];
   const backup = saved
     ? `${duration(cluster.unix_ms / 1000 - saved)} ago`
@@ -67,12 +67,12 @@ function summary(cluster) {
       "Leader",
       leader
         ? [escapeName(leader.name), muted(` term ${leader.status?.term}`)]
-        : cluster.has_leader
+        : cluster.has_leader || !statuses.length
           ? muted("out of reach")
           : badge("none", "fail"),
     ],
     ["Revision", statuses.length ? count(Math.max(...statuses.map((status) => status.revision))) : unknown],
-    ["Alarms", alarms.length ? alarms.map((alarm) => badge(alarm, "fail")) : statuses.length ? "none" : unknown],
+    ["Alarms", raised.length ? raised.map((alarm) => badge(alarm, "fail")) : statuses.length ? "none" : unknown],
     ["Last backup", statuses.length ? backup : unknown],
     ["Cluster id", cluster.id ? code(cluster.id) : unknown],
   ]);
@@ -80,8 +80,12 @@ function summary(cluster) {
 }
 
 /** @type {(member: Member) => Child} */
-function role({ status, is_learner }) {
-  if (!status) return badge("down", "fail");
+function role({ status, is_learner, failure }) {
+  if (!status)
+    return badge(
+      /no login|authentication failed|user name is empty/.test(failure ?? "") ? "no access" : "down",
+      "fail",
+    );
   return status.is_leader ? badge("leader", "ok") : is_learner ? badge("learner", "warn") : badge("follower");
 }
 
@@ -99,6 +103,14 @@ function members({ members }) {
     [
       ["Name", (member) => h("strong", {}, swatch(members.indexOf(member)), escapeName(member.name))],
       ["Role", role],
+      ["Lag, entries", ({ status }) => status && count(status.lag_entries), "number"],
+      ["File", ({ status }) => status && size(status.size_bytes), "number"],
+      ["In use", ({ status }) => status && quotaUse(status)],
+      [
+        "Version",
+        ({ status, quorate_version }) =>
+          status && (quorate_version ? [`Quorate ${quorate_version}`, muted(` as ${status.version}`)] : status.version),
+      ],
       ["Id", (member) => code(member.id)],
       [
         "Client URL",
@@ -108,14 +120,6 @@ function members({ members }) {
         ],
         "wide",
       ],
-      [
-        "Version",
-        ({ status, quorate_version }) =>
-          status && (quorate_version ? [`Quorate ${quorate_version}`, muted(` as ${status.version}`)] : status.version),
-      ],
-      ["Lag, entries", ({ status }) => status && count(status.lag_entries), "number"],
-      ["File", ({ status }) => status && size(status.size_bytes), "number"],
-      ["In use", ({ status }) => status && quotaUse(status)],
     ],
     members,
   );
@@ -126,6 +130,7 @@ function actorsCard({ members }) {
   const chosen =
     members.find((member) => member.id === current().params.member) ??
     members.find((member) => member.status?.is_leader) ??
+    members.find((member) => member.status) ??
     members[0];
   if (isEtcd())
     return card(
@@ -147,7 +152,7 @@ function actorsCard({ members }) {
   );
 }
 
-/** @param {AbortSignal} signal */
+/** @type {(signal: AbortSignal) => HTMLElement} */
 function checksCard(signal) {
   /** @type {"checks" | "checks-again"} */
   let route = "checks";
@@ -164,7 +169,13 @@ function checksCard(signal) {
       table(
         [
           ["Check", (finding) => finding.check],
-          ["Status", (finding) => badge(finding.status, finding.status)],
+          [
+            "Status",
+            ({ status, detail }) =>
+              detail.split(", ").every((part) => part.endsWith("does not say"))
+                ? badge("unknown")
+                : badge(status, status),
+          ],
           [
             "Finding",
             ({ detail, advice }) =>
@@ -176,51 +187,32 @@ function checksCard(signal) {
       ),
   });
   const checkAgain = () => ((route = "checks-again"), view.reload());
-  let health = "";
-  /** The checks run again when a member, the leader or an alarm comes or goes. @param {Cluster} cluster */
-  function followHealth({ members }) {
-    const now = JSON.stringify(members.map(({ status }) => status && [status.is_leader, status.errors]));
-    if (health && now !== health) checkAgain();
-    health = now;
-  }
-  return {
-    element: h(
-      "div",
-      { "data-owned": true },
-      card("Checks", [checked, button("Check again", checkAgain)], view.element),
-    ),
-    followHealth,
-  };
+  health.addEventListener("change", checkAgain, { signal });
+  return h("div", { "data-owned": true }, card("Checks", [checked, button("Check again", checkAgain)], view.element));
 }
 
 /** @type {(text: string) => Child} */
 const withCode = (text) => text.split("`").map((part, index) => (index % 2 ? code(part) : part));
 
-/** It shows nothing unless the cluster has a source. @type {(element: HTMLElement, signal: AbortSignal) => void} */
-function followStandby(element, signal) {
-  const refused = new AbortController();
-  const load = () =>
-    ask("quoratepb.Standby/Status", {}, signal).catch((error) => {
-      if (!hasCode(error, Code.unimplemented) && !hasCode(error, Code.permissionDenied)) throw error;
-      refused.abort();
-      return {};
-    });
-  /** @type {(status: StandbyStatus) => Child} */
-  const show = ({ phase, source_endpoints, source_revision, lag, seeding, problem }) => {
-    element.hidden = !phase;
-    const [done, total] = [Number(seeding?.bytes_done ?? 0), Number(seeding?.bytes_total ?? 0)];
-    const progress = facts([
-      ["Phase", badge(phase?.toLowerCase().replace("_", " "), "info")],
-      ["Source", code((source_endpoints ?? []).map(escapeName).join(" "))],
-      ["Its revision", source_revision ? count(Number(source_revision)) : badge("no answer", "fail")],
-      Boolean(source_revision) && ["Behind by", counted(Number(lag ?? 0), "revision")],
-      Boolean(seeding) && [
-        seeding?.is_loading ? "Loading" : "Downloading",
-        meter(done / total, "info", `${size(done)} of ${size(total)}`),
+/** @type {(cluster: Cluster, source: StandbyStatus) => Child} */
+function standbyCard({ standby }, { source_endpoints, seeding, problem }) {
+  if (!standby) return null;
+  const [done, total] = [Number(seeding?.bytes_done ?? 0), Number(seeding?.bytes_total ?? 0)];
+  const progress = facts([
+    ["Phase", badge(standby.phase, "info")],
+    [
+      "Source",
+      [
+        standby.is_source_up ? badge("answers", "ok") : badge("no answer", "fail"),
+        " ",
+        code((source_endpoints ?? []).map(escapeName).join(" ")),
       ],
-    ]);
-    return card("Standby", null, progress, problem && notice("warn", problem));
-  };
-  element.hidden = true;
-  element.append(live(AbortSignal.any([signal, refused.signal]), { load, show, everyMs: 2000 }).element);
+    ],
+    standby.is_source_up && !seeding && ["Behind by", counted(standby.lag_revisions, "revision")],
+    Boolean(seeding) && [
+      seeding?.is_loading ? "Loading" : "Downloading",
+      meter(done / total, "info", `${size(done)} of ${size(total)}`),
+    ],
+  ]);
+  return card("Standby", null, progress, problem && notice("warn", problem));
 }

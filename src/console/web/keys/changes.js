@@ -39,17 +39,27 @@ export function editKey(key, opened) {
   const [editor, conflict] = [valueEditor(opened.value), h("div")];
   /** @type {Stored | undefined} */
   let seen = opened;
-  /** @type {(relabel: (action: string) => void) => Promise<boolean>} */
-  async function submit(relabel) {
+  async function submit() {
     if (await put(key, editor.read(), seen)) return true;
     const newer = await get(key);
     const theirs = newer && differenceView(await compare(opened.value, newer.value));
     const cause = newer
       ? `The key was changed meanwhile, at revision ${newer.modified}, as shown below.`
       : "The key was deleted meanwhile.";
-    update(conflict, notice("warn", `${cause} Your edit has not been saved.`), theirs);
-    conflict.scrollIntoView({ block: "nearest" });
-    relabel(newer ? "Replace the newer value" : "Create it again");
+    // The form cannot be sent again until this is ticked, so a second Enter or click decides nothing.
+    const consent = h("input", { type: "checkbox", required: true });
+    const choice = h("label", { class: "row tight" }, consent, newer ? "Replace the newer value" : "Create it again");
+    update(
+      conflict,
+      h(
+        "div",
+        { class: "stack", "data-owned": true },
+        notice("warn", `${cause} Your edit has not been saved.`),
+        theirs,
+        choice,
+      ),
+    );
+    consent.focus();
     seen = newer;
     return false;
   }
@@ -83,7 +93,10 @@ export async function deleteFolder(prefix) {
   if (!keys) throw new Error("There are no keys to delete.");
   return askToChange({
     title: `Delete ${counted(keys, "key")}?`,
-    body: [h("p", {}, "All that begin with ", keyText(prefix)), h("p", {}, `They are as of revision ${revision}.`)],
+    body: [
+      h("p", {}, "All that begin with ", keyText(prefix)),
+      h("p", {}, "If any is written before you confirm, none is deleted."),
+    ],
     action: `Delete ${counted(keys, "key")}`,
     destroys: true,
     submit: async () => {

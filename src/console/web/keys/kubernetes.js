@@ -46,8 +46,8 @@ export function identify(value) {
       };
     }
     const { apiVersion, kind, metadata } = value.includes('"apiVersion"') ? JSON.parse(decode(value)) : {};
-    if ([apiVersion, kind, metadata?.name].every((text) => typeof text === "string")) {
-      return { apiVersion, kind, name: metadata.name, namespace: String(metadata.namespace ?? "") };
+    if ([apiVersion, kind].every((text) => typeof text === "string")) {
+      return { apiVersion, kind, name: String(metadata?.name ?? ""), namespace: String(metadata?.namespace ?? "") };
     }
   } catch {
     // It only looks like one.

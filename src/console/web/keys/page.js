@@ -1,6 +1,6 @@
 // The tree of keys, beside the key or the folder that is chosen.
 
-import { readablePlaces } from "../access/accounts.js";
+import { permittedPlaces } from "../access/places.js";
 import { Code, follow, hasCode } from "../api.js";
 import { escape, unescape } from "../bytes.js";
 import { reportingErrors } from "../dialog.js";
@@ -8,11 +8,11 @@ import { h, update } from "../dom.js";
 import { counted } from "../format.js";
 import { PAUSE_FACTOR, describe, isDenied, live, pause } from "../live.js";
 import { go, href, keyHref } from "../route.js";
-import { mayChange } from "../state.js";
+import { health, mayChange } from "../state.js";
 import { badge, button, empty, keyText, link, notice, page, row, textInput } from "../widgets.js";
 import { createKey, deleteFolder } from "./changes.js";
+import { countsOf, forgetCounts } from "./counts.js";
 import { keyPane } from "./pane.js";
-import { countUnder } from "./store.js";
 import { keyTree } from "./tree.js";
 
 const TYPING_PAUSE_MS = 200;
@@ -48,7 +48,7 @@ export function keysPage(first, signal) {
         choose: ({ path, isFolder }) => go(href("keys", { prefix, [isFolder ? "folder" : "key"]: path })),
         showError: (error) =>
           hasCode(error, Code.permissionDenied)
-            ? permittedPlaces(own)
+            ? permittedPlaces("keys", own)
             : notice("fail", describe(error), button("Try again", view.reload)),
       });
       tree = { prefix, view, ending };
@@ -64,7 +64,7 @@ export function keysPage(first, signal) {
     pane?.ending.abort();
     const ending = new AbortController();
     const own = AbortSignal.any([signal, ending.signal]);
-    const changed = () => refresh(true);
+    const changed = () => (forgetCounts(), refresh(true));
     pane = { id, view: key ? keyPane(key, own, changed) : folderPane(folder ?? prefix, prefix, own, changed), ending };
     update(right, pane.view.element);
     return true;
@@ -111,20 +111,6 @@ function searchBox(signal) {
   return { element, show: (/** @type {Bytes} */ prefix) => read() === prefix || (input.value = escape(prefix)) };
 }
 
-/** @type {(signal: AbortSignal) => Child} */
-function permittedPlaces(signal) {
-  /** @type {(places: { path: Bytes, isPrefix: boolean }[]) => Child} */
-  const show = (places) =>
-    empty(
-      "This user may not list these keys.",
-      places.length > 0 && "It may read:",
-      places.map(({ path, isPrefix }) =>
-        h("div", {}, link(isPrefix ? href("keys", { prefix: path }) : keyHref(path), keyText(path))),
-      ),
-    );
-  return live(signal, { load: readablePlaces, show }).element;
-}
-
 /** @type {(path: Bytes, root: Bytes, signal: AbortSignal, changed: () => unknown) => Pane} */
 function folderPane(path, root, signal, changed) {
   const create = async () => {
@@ -133,16 +119,16 @@ function folderPane(path, root, signal, changed) {
     changed();
   };
   const load = () =>
-    countUnder(path, signal).catch((error) =>
-      hasCode(error, Code.permissionDenied) ? undefined : Promise.reject(error),
-    );
+    countsOf([path], signal)
+      .then(([keys = 0]) => ({ keys }))
+      .catch((error) => (hasCode(error, Code.permissionDenied) ? undefined : Promise.reject(error)));
   const view = live(signal, {
     load,
     show: (found) =>
       empty(
         found ? counted(found.keys, "key") : "Choose a key",
-        h("p", {}, "Choose one in the tree to see its value and its history."),
-        found &&
+        found?.keys !== 0 && h("p", {}, "Choose one in the tree to see its value and its history."),
+        Boolean(found?.keys) &&
           row(
             path !== root && link(href("keys", { prefix: path }), "Show only these"),
             link(href("space", { prefix: path }), "See the space that they take"),
@@ -164,7 +150,8 @@ function folderPane(path, root, signal, changed) {
 }
 
 /**
- * A hidden page gives its connection up, since a browser opens only six to one server.
+ * A hidden page gives its connection up, since a browser opens only six to one server. The watch also begins
+ * again when the members change, since its own may hang or be cut off.
  * @type {(prefix: Bytes, signal: AbortSignal, refresh: (altersTree: boolean) => Promise<unknown>, report: (isLive: boolean) => void) => Promise<void>}
  */
 async function followChanges(prefix, signal, refresh, report) {
@@ -183,13 +170,14 @@ async function followChanges(prefix, signal, refresh, report) {
     isRefreshing = false;
   }
   while (!signal.aborted) {
-    const hiding = new AbortController();
-    document.addEventListener("visibilitychange", () => hiding.abort(), { signal: hiding.signal });
+    const interruption = new AbortController();
+    document.addEventListener("visibilitychange", () => interruption.abort(), { signal: interruption.signal });
+    health.addEventListener("change", () => interruption.abort(), { signal: interruption.signal });
     try {
       for await (const { alters_tree } of follow(
         "changes",
         { prefix: btoa(prefix) },
-        AbortSignal.any([signal, hiding.signal]),
+        AbortSignal.any([signal, interruption.signal]),
       )) {
         report(true);
         schedule(alters_tree);
@@ -199,7 +187,7 @@ async function followChanges(prefix, signal, refresh, report) {
       // The chosen key is read again, which shows the cause.
       schedule(false);
     }
-    hiding.abort();
+    interruption.abort();
     if (!signal.aborted) report(false);
     await pause(RECONNECT_MS);
   }

@@ -68,7 +68,7 @@ export function keyPane(key, signal, afterChange) {
     ]);
     const absent = () => empty("This key does not exist.", "If it has been deleted, its history may still have it.");
     return [
-      h("header", {}, h("h2", {}, keyText(key)), tools),
+      h("header", {}, h("h2", {}, keyText(key, Infinity)), tools),
       h("div", {}, about),
       h("div", { class: "tab-bar" }, choices),
       showsHistory ? history?.element : h("div", {}, stored ? value(stored.value) : absent()),

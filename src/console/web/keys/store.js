@@ -50,13 +50,13 @@ function under(prefix) {
   return { key: btoa(start), range_end: btoa(end) };
 }
 
-/** @type {(prefix: Bytes, signal?: AbortSignal) => Promise<{ keys: number, revision: string }>} */
-export async function countUnder(prefix, signal) {
-  const { count, header } = await ask(
-    "etcdserverpb.KV/Range",
-    { ...under(prefix), count_only: true, serializable: true },
-    signal,
-  );
+/** @type {(prefix: Bytes) => Promise<{ keys: number, revision: string }>} */
+export async function countUnder(prefix) {
+  const { count, header } = await ask("etcdserverpb.KV/Range", {
+    ...under(prefix),
+    count_only: true,
+    serializable: true,
+  });
   return { keys: Number(count ?? 0), revision: header.revision };
 }
 

@@ -6,6 +6,7 @@ import { h, update } from "../dom.js";
 import { count } from "../format.js";
 import { describe, loading } from "../live.js";
 import { empty, keyText, muted } from "../widgets.js";
+import { countsOf } from "./counts.js";
 
 /** @typedef {{ path: Bytes, isFolder: boolean }} Entry */
 /** @typedef {{ entries?: Entry[], hasMore: boolean, pages: number, error?: unknown, loads: number }} Folder */
@@ -26,7 +27,9 @@ export function keyTree(root, signal, { choose, showError }) {
   const counts = new Map();
   /** @type {Row[]} */
   let rows = [];
-  let [chosen, focused] = ["", ""];
+  /** @type {Entry | undefined} */
+  let target;
+  let [chosen, focused, isChosenInView] = ["", "", false];
   const element = h("div", { class: "tree", "data-owned": true, onkeydown });
 
   /** @type {(path: Bytes) => Promise<void>} */
@@ -48,11 +51,10 @@ export function keyTree(root, signal, { choose, showError }) {
       if (own !== folder.loads) return;
       Object.assign(folder, { entries, hasMore: Boolean(from), error: undefined });
       const inner = entries.filter((entry) => entry.isFolder).map((entry) => entry.path);
-      const leadsOn = (/** @type {Bytes} */ other) =>
-        entries.length === 1 || chosen.slice(chosen.indexOf(" ") + 1).startsWith(other);
-      if (isFirst) inner.filter(leadsOn).forEach(open);
+      if (isFirst && entries.length === 1) inner.forEach(open);
+      if (isFirst) openTowardsChosen(path);
       draw();
-      const totals = inner.length ? await ask("counts", inner.map(btoa), signal) : [];
+      const totals = await countsOf(inner, signal);
       inner.forEach((other, index) => counts.set(other, totals[index] ?? 0));
     } catch (error) {
       folder.error = error;
@@ -67,6 +69,22 @@ export function keyTree(root, signal, { choose, showError }) {
     load(path);
   }
 
+  /** The folder's entry that is the chosen one or holds it, even if that is past the pages loaded. @type {(parent: Bytes) => Entry | undefined} */
+  function towardsChosen(parent) {
+    const { entries, hasMore } = folders.get(parent) ?? {};
+    if (!target?.path.startsWith(parent) || (target.isFolder && target.path === parent)) return undefined;
+    const slash = target.path.indexOf("/", parent.length);
+    const entry = slash < 0 ? target : { path: target.path.slice(0, slash + 1), isFolder: true };
+    const isLater = hasMore && entry.path > (entries?.at(-1)?.path ?? "");
+    return entries?.find((other) => idOf(other) === idOf(entry)) ?? (isLater ? entry : undefined);
+  }
+
+  /** @type {(parent: Bytes) => void} */
+  function openTowardsChosen(parent) {
+    const entry = towardsChosen(parent);
+    if (entry?.isFolder && idOf(entry) !== chosen) open(entry.path);
+  }
+
   /** @type {(path: Bytes) => void} */
   function toggle(path) {
     if (!folders.has(path)) open(path);
@@ -78,7 +96,8 @@ export function keyTree(root, signal, { choose, showError }) {
   function rowsOf(parent, level) {
     const folder = folders.get(parent);
     if (!folder) return [];
-    const own = (folder.entries ?? []).flatMap((entry) => {
+    /** @type {(entry: Entry) => Row[]} */
+    const entryRows = (entry) => {
       const { path, isFolder } = entry;
       const [name, total] = [path.slice(folderOf(parent).length), counts.get(path)];
       const label = [
@@ -90,14 +109,16 @@ export function keyTree(root, signal, { choose, showError }) {
         { id: idOf(entry), level, label, act, parent, folder: isFolder ? path : undefined },
         ...(isFolder ? rowsOf(path, level + 1) : []),
       ];
-    });
+    };
+    const [own, later] = [(folder.entries ?? []).flatMap(entryRows), towardsChosen(parent)];
     const status = folder.error
       ? h("span", { class: "failed" }, describe(folder.error))
       : !folder.entries
         ? muted("Loading…")
         : folder.hasMore && h("span", { class: "more" }, "Show more");
     const act = () => ((folder.pages += folder.error ? 0 : 1), load(parent));
-    return status ? [...own, { id: `more ${parent}`, level, label: status, act, parent }] : own;
+    if (status) own.push({ id: `more ${parent}`, level, label: status, act, parent });
+    return later && !folder.entries?.includes(later) ? [...own, ...entryRows(later)] : own;
   }
 
   function draw() {
@@ -126,6 +147,9 @@ export function keyTree(root, signal, { choose, showError }) {
       );
     };
     update(element, h("div", { role: "tree", "aria-label": "Keys" }, rows.map(item)));
+    const selected = isChosenInView ? null : element.querySelector('[aria-selected="true"]');
+    selected?.scrollIntoView({ block: "nearest" });
+    isChosenInView ||= Boolean(selected);
     const next = element.querySelector('[tabindex="0"]');
     if (hadFocus && next instanceof HTMLElement && next !== document.activeElement) next.focus();
   }
@@ -166,10 +190,8 @@ export function keyTree(root, signal, { choose, showError }) {
     },
     /** Marks an entry, and opens the folders above it. @param {Entry | undefined} entry */
     mark(entry) {
-      chosen = entry ? idOf(entry) : "";
-      const above = (/** @type {Entry} */ other) =>
-        other.isFolder && entry?.path.startsWith(other.path) && idOf(other) !== chosen;
-      for (const folder of [...folders.values()]) folder.entries?.filter(above).forEach((other) => open(other.path));
+      [target, chosen, isChosenInView] = [entry, entry ? idOf(entry) : "", false];
+      [...folders.keys()].forEach(openTowardsChosen);
       draw();
     },
   };

@@ -1,5 +1,6 @@
 // What fills the store, and the limits with their use.
 
+import { permittedPlaces } from "../access/places.js";
 import { Code, ask, follow, hasCode } from "../api.js";
 import { escape, unescape } from "../bytes.js";
 import { colour } from "../cluster/charts.js";
@@ -71,7 +72,12 @@ async function measure(prefix, signal, progress) {
 
 /** etcd tells sizes only by sending all the values. @type {(prefix: Bytes, signal: AbortSignal) => Promise<Usage>} */
 async function countKeys(prefix, signal) {
-  const { entries, next } = await ask("tree", { prefix: btoa(prefix) }, signal);
+  let { entries, next } = await ask("tree", { prefix: btoa(prefix) }, signal);
+  // As for `quorate usage`, a leading slash is no folder.
+  if (!prefix && entries.some((entry) => entry.path === btoa("/"))) {
+    const inner = await ask("tree", { prefix: btoa("/") }, signal);
+    [entries, next] = [[...entries.filter((entry) => entry.path !== btoa("/")), ...inner.entries], next ?? inner.next];
+  }
   const folders = entries.filter((entry) => entry.is_folder).map((entry) => entry.path);
   const [all = 0, ...counts] = await ask("counts", [btoa(prefix), ...folders], signal);
   const rest = { path: next ? undefined : prefix, keys: counts.reduce((left, keys) => left - keys, all) };
@@ -97,6 +103,7 @@ export function spacePage({ prefix = "" }, signal) {
       }
     },
     show: showUsage,
+    ifDenied: () => permittedPlaces("space", signal),
   });
   addEventListener("resize", usage.redraw, { signal });
   return {
