@@ -28,8 +28,8 @@ function toNodes(child, nodes = []) {
 /** @type {(node: Node) => boolean} */
 const isOwned = (node) => node instanceof Element && node.hasAttribute("data-owned");
 
-/** Moving an element would cost it the focus, so one that is on the page stays there until `update`. @type {Map<ChildNode, Node>} */
-const placeholders = new Map();
+/** Moving an element would cost it the focus, so one that is on the page stays there until `update`. @type {WeakMap<Node, Node>} */
+const placeholders = new WeakMap();
 
 /** @type {(node: Node) => Node} */
 function placeholderFor(node) {
@@ -91,8 +91,9 @@ function patch(old, next) {
  */
 export function update(parent, ...children) {
   patchChildren(parent, toNodes(children));
-  for (const [placeholder, node] of placeholders) if (placeholder.isConnected) placeholder.replaceWith(node);
-  placeholders.clear();
+  const comments = document.createNodeIterator(parent, NodeFilter.SHOW_COMMENT);
+  for (let comment; (comment = comments.nextNode());)
+    comment.parentNode?.replaceChild(placeholders.get(comment) ?? comment, comment);
 }
 
 /** @type {(parent: Element, next: Node[]) => void} */
