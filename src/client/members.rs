@@ -9,13 +9,13 @@ use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
 use crate::net::client::{GrpcChannel, GrpcConnector, cause};
 
 #[derive(Clone)]
-pub struct MemberConnection {
+pub struct MemberChannel {
     pub endpoint: String,
     pub channel: GrpcChannel,
 }
 
 /// Each member, with a connection to it or the reason why there is none.
-pub type KnownMembers = Vec<(pb::Member, Result<MemberConnection, String>)>;
+pub type KnownMembers = Vec<(pb::Member, Result<MemberChannel, String>)>;
 
 pub async fn connect_to_all(
     connector: &GrpcConnector,
@@ -28,10 +28,10 @@ pub async fn connect_to_all(
 
 /// The answers to one of Quorate's own calls, by the members' names, and why the other members gave none.
 pub async fn ask_each<'a, T>(
-    members: impl IntoIterator<Item = &'a (pb::Member, Result<MemberConnection, String>)>,
+    members: impl IntoIterator<Item = &'a (pb::Member, Result<MemberChannel, String>)>,
     call: impl AsyncFn(GrpcChannel) -> tonic::Result<tonic::Response<T>>,
 ) -> (Vec<(String, T)>, Vec<String>) {
-    let ask = async |(member, connection): &(pb::Member, Result<MemberConnection, String>)| {
+    let ask = async |(member, connection): &(pb::Member, Result<MemberChannel, String>)| {
         let answer = match connection {
             Ok(connection) => {
                 call(connection.channel.clone()).await.map_err(|status| own_call_failure(&status))
@@ -151,12 +151,12 @@ pub async fn listed_by(connection: &GrpcChannel) -> tonic::Result<Vec<pb::Member
 async fn list(
     connector: &GrpcConnector,
     endpoints: &[String],
-) -> Result<(Vec<pb::Member>, Vec<(u64, MemberConnection)>), String> {
+) -> Result<(Vec<pb::Member>, Vec<(u64, MemberChannel)>), String> {
     let (mut given, mut failures) = (Vec::new(), Vec::new());
     let outcomes = join_all(endpoints.iter().map(|endpoint| identify(connector, endpoint))).await;
     for (endpoint, outcome) in endpoints.iter().cloned().zip(outcomes) {
         match outcome {
-            Ok((id, channel)) => given.push((id, MemberConnection { endpoint, channel })),
+            Ok((id, channel)) => given.push((id, MemberChannel { endpoint, channel })),
             Err(cause) => failures.push(cause),
         }
     }
@@ -177,8 +177,8 @@ async fn list(
 async fn reach(
     connector: &GrpcConnector,
     member: &pb::Member,
-    given: &[(u64, MemberConnection)],
-) -> Result<MemberConnection, String> {
+    given: &[(u64, MemberChannel)],
+) -> Result<MemberChannel, String> {
     if let Some((_, connection)) = given.iter().find(|(id, _)| *id == member.id) {
         return Ok(connection.clone());
     }
@@ -186,7 +186,7 @@ async fn reach(
     for url in &member.client_ur_ls {
         failure = match identify(connector, url).await {
             Ok((id, channel)) if id == member.id => {
-                return Ok(MemberConnection { endpoint: url.clone(), channel });
+                return Ok(MemberChannel { endpoint: url.clone(), channel });
             }
             Ok((other, _)) => format!("its client URL {url} leads to member {other:x}"),
             Err(cause) => cause,

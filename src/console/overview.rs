@@ -13,7 +13,7 @@ use tokio::time::MissedTickBehavior;
 use super::rates::{self, MemberRates};
 use super::session::ClusterSession;
 use crate::client::check::metrics_page::MetricsPage;
-use crate::client::members::{self, MemberConnection};
+use crate::client::members::{self, MemberChannel};
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const POINTS_MAX: usize = 150;
@@ -144,7 +144,7 @@ pub async fn sample(session: &ClusterSession, overview: &RefCell<ClusterOverview
     session.update_statuses().await;
     let (members, statuses, unix_ms) = (session.members(), session.statuses(), now_ms());
     let series = [&rates::SERIES[..], &[VERSION, BACKUP_SAVED], &STANDBY].concat();
-    let read = async |(member, connection): &(Member, Result<MemberConnection, String>)| {
+    let read = async |(member, connection): &(Member, Result<MemberChannel, String>)| {
         let page = async {
             let page = session.connector.page(&connection.as_ref()?.endpoint, "/metrics");
             MetricsPage::parse_only(
@@ -177,7 +177,7 @@ impl ClusterOverview {
     pub fn shown(&self, session: &ClusterSession, with_points: bool) -> ShownCluster<'_> {
         let statuses = session.statuses();
         let committed = statuses.values().map(|status| status.raft_index).max().unwrap_or(0);
-        let member = |(member, connection): (Member, Result<MemberConnection, String>)| {
+        let member = |(member, connection): (Member, Result<MemberChannel, String>)| {
             let history = self.0.get(&member.id);
             ShownMember {
                 id: format!("{:x}", member.id),

@@ -13,7 +13,7 @@ use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
 use tonic::{Code, Status};
 
-use crate::client::members::{self, IS_A_PROXY, KnownMembers, MemberConnection};
+use crate::client::members::{self, IS_A_PROXY, KnownMembers, MemberChannel};
 use crate::net::client::{GrpcChannel, GrpcConnector, cause};
 
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ const STATUS_TIMEOUT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone)]
 struct MemberLink {
-    connection: MemberConnection,
+    connection: MemberChannel,
     /// The latest.
     status: Result<StatusResponse, String>,
 }
@@ -109,7 +109,7 @@ impl ClusterSession {
             let outcome = outcome.and_then(|(id, status, channel)| {
                 self.check_cluster(&status)?;
                 if !self.is_up(id) {
-                    let connection = MemberConnection { endpoint: endpoint.to_string(), channel };
+                    let connection = MemberChannel { endpoint: endpoint.to_string(), channel };
                     self.links
                         .borrow_mut()
                         .insert(id, MemberLink { connection, status: Ok(status) });
@@ -246,7 +246,7 @@ impl ClusterSession {
         call: &impl AsyncFn(GrpcChannel) -> tonic::Result<T>,
     ) -> tonic::Result<T> {
         let link = self.links.borrow().get(&id).map(|link| link.connection.clone());
-        let MemberConnection { endpoint, channel } = link.ok_or_else(|| self.no_member())?;
+        let MemberChannel { endpoint, channel } = link.ok_or_else(|| self.no_member())?;
         match call(channel).await {
             Err(status) if self.connector.has_login() && wants_login(&status) => {
                 let channel = self.connector.connect(&endpoint).await;

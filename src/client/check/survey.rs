@@ -7,7 +7,7 @@ use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::etcdserverpb::{self as pb, HashKvRequest, HashKvResponse, StatusResponse};
 
 use super::metrics_page::MetricsPage;
-use crate::client::members::{KnownMembers, MemberConnection, status};
+use crate::client::members::{KnownMembers, MemberChannel, status};
 use crate::net::client::{GrpcChannel, GrpcConnector, cause};
 
 /// Members are not asked at the same instant, so an election or a compaction can come between.
@@ -60,7 +60,7 @@ async fn ask_all(
     };
     let ask = async |(listed, reached): (
         &pb::Member,
-        Result<(&MemberConnection, StatusResponse), String>,
+        Result<(&MemberChannel, StatusResponse), String>,
     )| {
         let answers = async {
             let (connection, status) = reached?;
