@@ -4,7 +4,7 @@ import { isEtcd, job, put } from "../browser.js";
 job("the cluster page shows members, checks, charts and actors", async (page) => {
   await page.visit("cluster");
   await page.row("leader", page.card("Members")).waitFor();
-  assert.equal(await page.row("follower", page.card("Members")).count(), 2);
+  await page.row("follower", page.card("Members")).nth(1).waitFor();
   await page.see(/on 3 members/, page.row("hashes", page.card("Checks")));
   await page.see(/p99/, page.row("fsync", page.card("Checks")));
   put("/charted", "1");

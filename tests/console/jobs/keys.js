@@ -24,6 +24,7 @@ job("the tree pages, passes over a large folder, searches, follows changes and o
   );
   await page.visit("keys");
   await page.getByLabel("Prefix").fill("/tree/");
+  await page.card("Details").getByRole("heading", { name: "/tree/" }).waitFor();
   await page.see("620", item(page, "large/"));
   await item(page, "large/").focus();
   for (const key of ["ArrowDown", "ArrowRight"]) await page.keyboard.press(key);

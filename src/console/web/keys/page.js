@@ -92,6 +92,8 @@ function searchBox(signal) {
     }
   };
   const search = () => {
+    clearTimeout(timer);
+    timer = 0;
     const prefix = read();
     if (prefix !== undefined && !signal.aborted) go(href("keys", { prefix }));
   };
@@ -102,12 +104,10 @@ function searchBox(signal) {
     placeholder: "Keys that begin with…",
     "aria-label": "Prefix",
     oninput,
+    // A search that came later would undo what is chosen next.
+    onblur: () => timer && search(),
   });
-  const element = h(
-    "form",
-    { role: "search", onsubmit: (event) => (event.preventDefault(), clearTimeout(timer), search()) },
-    input,
-  );
+  const element = h("form", { role: "search", onsubmit: (event) => (event.preventDefault(), search()) }, input);
   return { element, show: (/** @type {Bytes} */ prefix) => read() === prefix || (input.value = escape(prefix)) };
 }
 
