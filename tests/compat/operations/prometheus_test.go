@@ -56,7 +56,9 @@ func refuseOnePut(t *testing.T, program string, m *cluster.Member) {
 }
 
 func TestEveryPanelHasDataWhenPrometheusScrapesOverMutualTLS(t *testing.T) {
-	program, settings := clustertest.Programs(t).Quorate, cluster.Settings{"backup-url": "file://" + t.TempDir()}
+	program, key := clustertest.Programs(t).Quorate, filepath.Join(t.TempDir(), "key")
+	require.NoError(t, os.WriteFile(key, []byte(strings.Repeat("key0", 10)+"ke0="), 0o600))
+	settings := cluster.Settings{"backup-url": "file://" + t.TempDir(), "encryption-key-file": key}
 	c := clustertest.Start(t, cluster.Config{Program: program, Size: 3, ClientPort: cluster.MutualTLS, PeerPort: cluster.MutualTLS, Settings: settings})
 	writeload.Start(t, writeload.Through(c.Members[0].Conn()))
 	refuseOnePut(t, program, c.Members[0])
