@@ -146,7 +146,7 @@ impl GrpcConnector {
 }
 
 /// A page from the same port, over the same connection.
-pub async fn get(connection: &GrpcChannel, path: &'static str) -> Result<String, String> {
+async fn get(connection: &GrpcChannel, path: &'static str) -> Result<String, String> {
     let mut request = http::Request::new(Body::empty());
     *request.uri_mut() = http::Uri::from_static(path);
     let response = connection.clone().oneshot(request).await;

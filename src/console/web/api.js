@@ -1,7 +1,7 @@
 // Requests to the console's server.
 
 /** gRPC's codes. */
-export const Code = { permissionDenied: 7, outOfRange: 11, unimplemented: 12, unavailable: 14, unauthenticated: 16 };
+export const Code = { permissionDenied: 7, outOfRange: 11, unimplemented: 12, unavailable: 14 };
 
 export class ApiError extends Error {
   /** @param {{ code: number, message: string }} refusal */

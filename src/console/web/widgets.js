@@ -1,6 +1,6 @@
 // The parts that pages are made of.
 
-import { escape } from "./bytes.js";
+import { escape, escapeName } from "./bytes.js";
 import { h } from "./dom.js";
 
 /** @typedef {"ok" | "warn" | "fail" | "info" | "plain"} Tone */
@@ -13,6 +13,9 @@ export const muted = (...text) => h("span", { class: "muted" }, text);
 
 /** For text that is escaped already. @type {(text: string) => HTMLElement} */
 export const code = (text) => h("bdi", { class: "code", dir: "ltr" }, text);
+
+/** A user or a role. @type {(name: string) => HTMLElement} */
+export const named = (name) => code(escapeName(name));
 
 /** A space at either end could not be seen. @type {(key: Bytes, bytesMax?: number) => Child} */
 export const keyText = (key, bytesMax = 256) => [

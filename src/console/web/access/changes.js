@@ -6,7 +6,7 @@ import { askToChange } from "../dialog.js";
 import { h } from "../dom.js";
 import { counted } from "../format.js";
 import { state } from "../state.js";
-import { code, field, keyText, muted, notice, textInput } from "../widgets.js";
+import { field, keyText, muted, named, notice, textInput } from "../widgets.js";
 import { ROOT, prefixOf } from "./accounts.js";
 
 /** @typedef {import("./accounts.js").User} User */
@@ -24,8 +24,6 @@ export function keysOf(permission) {
   return [keyText(start), end === "\0" ? muted(" and all after it") : [muted(" up to "), keyText(end)]];
 }
 
-/** @type {(name: string) => HTMLElement} */
-const named = (name) => code(escapeName(name));
 /** @type {(user: User) => Child} */
 const ownUserWarning = (user) =>
   user.name === state.session.user &&

@@ -1,11 +1,11 @@
 // Users, roles, and who may read or write a key.
 
-import { escape, escapeName, unescape } from "../bytes.js";
+import { escape, unescape } from "../bytes.js";
 import { h } from "../dom.js";
 import { describe, live } from "../live.js";
 import { current, go, href } from "../route.js";
 import { mayChange } from "../state.js";
-import { badge, button, card, code, empty, muted, notice, page, row, table, textInput } from "../widgets.js";
+import { badge, button, card, code, empty, muted, named, notice, page, row, table, textInput } from "../widgets.js";
 import { ROOT, covers, loadAccounts } from "./accounts.js";
 import * as changes from "./changes.js";
 
@@ -75,9 +75,6 @@ export function accessPage({ key = "" }, signal) {
     adopt: (params) => ((input.value = escape(params.key ?? "")), view.redraw(), true),
   };
 }
-
-/** @type {(name: string) => HTMLElement} */
-const named = (name) => code(escapeName(name));
 
 /** @type {(accounts: Accounts, key: Bytes | undefined) => Child} */
 function whoMay({ users, roles }, key) {

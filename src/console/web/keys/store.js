@@ -3,7 +3,7 @@
 import { Code, ask, follow, hasCode } from "../api.js";
 import { rangeOf } from "../bytes.js";
 
-export const VERSIONS_MAX = 500;
+const VERSIONS_MAX = 500;
 
 /** @typedef {{ value: Bytes, created: string, modified: string, version: number, lease?: string }} Stored */
 /**

@@ -16,7 +16,7 @@ const JSON_DEPTH_MAX = 40;
  * It only moves white space, since parsing would round numbers and drop repeated names.
  * @type {(value: Bytes) => string | undefined}
  */
-export function formattedJson(value) {
+function formattedJson(value) {
   const text = /^\s*[[{]/.test(value) ? plainText(value.replaceAll("\r\n", "\n")) : undefined;
   try {
     JSON.parse(text ?? "");

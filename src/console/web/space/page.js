@@ -3,7 +3,7 @@
 import { permittedPlaces } from "../access/places.js";
 import { Code, ask, follow, hasCode } from "../api.js";
 import { escape, unescape } from "../bytes.js";
-import { colour } from "../cluster/charts.js";
+import { colour, swatch } from "../cluster/charts.js";
 import { h } from "../dom.js";
 import { count, counted, size } from "../format.js";
 import { live } from "../live.js";
@@ -180,14 +180,7 @@ function showUsage({ prefix, groups, hasSizes }) {
   ];
   const prefixes = table(
     [
-      [
-        "Prefix",
-        (group) => [
-          h("span", { class: "swatch", style: colour(shown.indexOf(group)) }),
-          link(target(group), code(name(group))),
-        ],
-        "wide",
-      ],
+      ["Prefix", (group) => [swatch(shown.indexOf(group)), link(target(group), code(name(group)))], "wide"],
       ["Keys", (group) => count(group.keys), "number"],
       ...(hasSizes ? sizes : []),
       ["Share", (group) => `${count((100 * weight(group)) / total)}%`, "number"],
