@@ -33,9 +33,10 @@ func watch(t *testing.T, ctx context.Context, conn *grpc.ClientConn, request *pb
 	return stream, create(t, stream, request)
 }
 
-func expectRevisions(t *testing.T, stream pb.Watch_WatchClient, first, last int64) {
+// expectRevisions returns the first revision that it has not seen, since a response may go past the last.
+func expectRevisions(t *testing.T, stream pb.Watch_WatchClient, first, last int64) (next int64) {
 	t.Helper()
-	for next := first; next <= last; {
+	for next = first; next <= last; {
 		response, err := stream.Recv()
 		require.NoError(t, err)
 		require.NotEmpty(t, response.Events, "%v", response)
@@ -44,6 +45,7 @@ func expectRevisions(t *testing.T, stream pb.Watch_WatchClient, first, last int6
 			next++
 		}
 	}
+	return next
 }
 
 func TestWatchesFromAnyRevisionComeToShareOneWhichEndsWithTheLast(t *testing.T) {
@@ -148,8 +150,8 @@ func TestWatchesAndKeepAlivesGoOnAsEachMemberDies(t *testing.T) {
 				last = reply.GetHeader().GetRevision()
 				return err
 			})
-			expectRevisions(t, stream, next, last)
-			next = last + 1
+			// A put that timed out may still take effect, even after the one that succeeded.
+			next = expectRevisions(t, stream, next, last)
 			require.NoError(t, renewals.Send(&pb.LeaseKeepAliveRequest{ID: 1}))
 			_, err = renewals.Recv()
 			require.NoError(t, err)
