@@ -133,8 +133,9 @@ impl Core {
         // nobody else may decline it. The sender learns the outcome from the log.
         let leads = self.is_leader() && batch.term == self.raw.raft.term;
         if leads && !batch.proposals.is_empty() && self.leadership.is_new_batch(from, &batch) {
+            let first = self.raw.raft.raft_log.last_index() + 1;
             match self.append(batch) {
-                Ok(()) => self.pacing.proposed(from, self.raw.raft.raft_log.last_index()),
+                Ok(()) => self.pacing.proposed(from, first..=self.raw.raft.raft_log.last_index()),
                 Err(declined) => self.send(from, Kind::Declined(declined)),
             }
         }

@@ -214,7 +214,6 @@ impl Core {
     /// Does all the work that the inputs so far call for.
     fn advance(&mut self, now: Time) -> Vec<Effect> {
         self.release_overdue(now);
-        self.choose_needed_followers();
         loop {
             self.observe_leadership(now);
             self.submit_proposals();
@@ -222,6 +221,7 @@ impl Core {
             if !self.raw.has_ready() && !self.persistence.wants_last_write() {
                 break;
             }
+            self.choose_needed_followers();
             self.handle_ready(now);
         }
         self.read_evicted();

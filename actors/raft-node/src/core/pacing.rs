@@ -37,6 +37,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use quorate_model::MemberId;
@@ -67,7 +68,8 @@ struct Follower {
     held_since: Option<Time>,
     /// The commit index in the last append that it has been sent.
     sent_commit: u64,
-    /// The last entry that it forwarded. Its client waits until it hears of that entry's commit.
+    /// The last entries that it forwarded. Its clients wait until it hears of their commit.
+    first_proposed: u64,
     last_proposed: u64,
     /// When it last had entries coming, and whether that was soon after the time before.
     last_entries_at: Option<Time>,
@@ -112,8 +114,9 @@ impl Follower {
 }
 
 impl Pacing {
-    pub fn proposed(&mut self, by: MemberId, last_index: u64) {
-        self.peers.entry(by).or_default().last_proposed = last_index;
+    pub fn proposed(&mut self, by: MemberId, indexes: RangeInclusive<u64>) {
+        let peer = self.peers.entry(by).or_default();
+        (peer.first_proposed, peer.last_proposed) = indexes.into_inner();
     }
 }
 
@@ -136,16 +139,22 @@ impl Core {
 
     /// The needed followers are those with the most on disk. A tie goes to one that gets its entries
     /// at once anyway, and otherwise changes nothing.
+    ///
+    /// Before them all comes a follower that has forwarded every write that is in flight. It cannot
+    /// answer its clients before it has synced those, so nobody gains by another that syncs them sooner.
     pub(super) fn choose_needed_followers(&mut self) {
         if !self.is_leader() {
             return;
         }
         let mut voters = Vec::from_iter(self.followers());
-        let peers = &mut self.pacing.peers;
+        let (peers, log) = (&mut self.pacing.peers, &self.raw.raft.raft_log);
+        let in_flight = (log.committed + 1, log.last_index());
         voters.sort_by_key(|(matched, id)| {
-            let claim =
-                peers.get(id).map(|peer| (peer.sent_commit < peer.last_proposed, peer.is_needed));
-            (Reverse((*matched, claim)), *id)
+            let peer = peers.get(id);
+            let is_sole_writer =
+                peer.is_some_and(|peer| (peer.first_proposed, peer.last_proposed) == in_flight);
+            let claim = peer.map(|peer| (peer.sent_commit < peer.last_proposed, peer.is_needed));
+            (Reverse((is_sole_writer, *matched, claim)), *id)
         });
         peers.values_mut().for_each(|peer| peer.is_needed = false);
         for (_, id) in voters.iter().take(raft::majority(voters.len() + 1) - 1) {

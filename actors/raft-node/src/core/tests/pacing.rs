@@ -156,3 +156,26 @@ fn a_follower_hears_that_one_change_has_committed_no_later_than_it_gets_the_next
         }
     }
 }
+
+#[test]
+fn a_lone_write_through_a_follower_is_synced_by_no_other_follower_at_once() {
+    let (mut cluster, [leader, needed, spare]) = elected();
+    assert!(write(&mut cluster, leader));
+    for (through, other) in [(spare, needed), (needed, spare), (spare, needed)] {
+        assert!(write(&mut cluster, through));
+        assert_eq!(logged(&cluster, other), logged(&cluster, leader) - 1);
+    }
+}
+
+#[test]
+fn a_follower_that_has_fallen_behind_holds_up_no_write_but_its_own() {
+    let (mut cluster, [leader, _, spare]) = elected();
+    assert!(write(&mut cluster, leader));
+    cluster.members[spare].disk_hangs = true;
+    assert!(!write(&mut cluster, spare));
+    pass(&mut cluster, Duration::from_millis(3));
+    for _ in 0..5 {
+        assert!(!write(&mut cluster, spare));
+        assert!(write(&mut cluster, leader));
+    }
+}
