@@ -5,6 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{SyncSender, sync_channel};
 
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
@@ -14,6 +15,8 @@ const EXTENSION: &str = ".log";
 const DRAFT: &str = "segment.new";
 /// Linux caches a long write as one piece, and walks all of it to sync any later change within it.
 const WRITE_BYTES_MAX: usize = 64 << 10;
+/// With so many removed segments still open, the next removal waits.
+const UNCLOSED_SEGMENTS_MAX: usize = 16;
 
 pub struct SegmentSizes {
     /// The length that a segment is made with, unless its first frame needs more.
@@ -67,11 +70,21 @@ pub struct DiskFiles {
     dir: PathBuf,
     open: Option<(u64, File)>,
     syncs: bool,
+    closer: Option<SyncSender<File>>,
+}
+
+/// Freeing a segment's pages and blocks takes tens of milliseconds, and all members remove theirs at the
+/// same moment. The kernel frees them at the file's last close, so this thread spares the writes that wait.
+fn start_closer() -> SyncSender<File> {
+    let (sender, removed) = sync_channel(UNCLOSED_SEGMENTS_MAX);
+    let thread = std::thread::Builder::new().name("log-closer".to_owned());
+    drop(thread.spawn(move || removed.into_iter().for_each(drop)));
+    sender
 }
 
 impl DiskFiles {
     pub fn new(dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), open: None, syncs: true }
+        Self { dir: dir.to_owned(), open: None, syncs: true, closer: None }
     }
 
     /// For `--unsafe-no-fsync`: a power loss then takes acknowledged writes with it.
@@ -161,8 +174,12 @@ impl LogFiles for DiskFiles {
     }
 
     fn remove(&mut self, segment: u64) -> io::Result<()> {
+        let held = File::open(self.path(segment))?;
         fs::remove_file(self.path(segment))?;
-        self.sync_dir()
+        self.sync_dir()?;
+        // If it has no thread, the file comes back in the error, and is closed here.
+        drop(self.closer.get_or_insert_with(start_closer).send(held));
+        Ok(())
     }
 
     fn write(&mut self, segment: u64, offset: u64, bytes: &[u8]) -> io::Result<()> {
@@ -175,5 +192,29 @@ impl LogFiles for DiskFiles {
 
     fn name(&self, segment: u64) -> String {
         self.path(segment).display().to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_removed_segment_loses_its_name_at_once_and_its_space_soon_after() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut files = DiskFiles::new(dir.path());
+        for segment in 0..3 * UNCLOSED_SEGMENTS_MAX as u64 {
+            files.allocate(segment, 1 << 20).unwrap();
+            files.remove(segment).unwrap();
+            assert_eq!(files.list().unwrap(), []);
+        }
+        let is_here = |entry: io::Result<fs::DirEntry>| {
+            fs::read_link(entry.unwrap().path()).is_ok_and(|file| file.starts_with(dir.path()))
+        };
+        let began = quorate_runtime::Stopwatch::start();
+        while fs::read_dir("/proc/self/fd").unwrap().any(is_here) {
+            assert!(began.elapsed().as_secs() < 60, "a removed segment is still open");
+            std::thread::yield_now();
+        }
     }
 }
