@@ -107,6 +107,9 @@ pub struct Core {
     flush_wanted: bool,
     /// How many rows the next step of the sweep may visit, once it is due.
     sweep_wanted: Option<usize>,
+    /// Since the last flush began: the sweep's steps, and the versions that entries have written.
+    unflushed_steps: usize,
+    unflushed_versions: usize,
     hashing: bool,
     digesting: bool,
     defragmentations: Defragmentations,
@@ -152,6 +155,8 @@ impl Core {
             flushing: None,
             flush_wanted: false,
             sweep_wanted: None,
+            unflushed_steps: 0,
+            unflushed_versions: 0,
             hashing: false,
             digesting: false,
             defragmentations: Defragmentations::default(),
@@ -242,13 +247,7 @@ impl Core {
         let mut effects = Effects::default();
         let mut store = self.reader.read_view()?;
 
-        if has_room(&store)
-            && let Some(rows) = self.sweep_wanted.take()
-            && store.needs_sweeping()
-        {
-            let stopwatch = Stopwatch::start();
-            effects.swept = Some((store.sweep_step(rows)?, stopwatch.elapsed()));
-        }
+        effects.swept = self.sweep_if_due(&mut store)?;
         while let Some(batch) = self.queue.pop_front_if(|batch| match batch {
             ApplyBatch::Entries(_) => has_room(&store),
             ApplyBatch::Snapshot(..) => self.flushing.is_none(),
@@ -267,6 +266,23 @@ impl Core {
         self.answer_waiters();
         self.report(&store, &mut effects);
         Ok(effects)
+    }
+
+    /// Each row that goes may rewrite a block, and the log's syncs wait behind the sync of a large flush. So
+    /// a flush carries one step, and more only to stay ahead of the writes in it.
+    fn sweep_if_due(&mut self, store: &mut ReadView) -> Result<Option<(usize, Duration)>, Fault> {
+        let Some(rows) = self.sweep_wanted.filter(|_| has_room(store)) else { return Ok(None) };
+        if self.unflushed_steps > 2 * self.unflushed_versions / rows.max(1) {
+            self.flush_soon();
+            return Ok(None);
+        }
+        self.sweep_wanted = None;
+        if !store.needs_sweeping() {
+            return Ok(None);
+        }
+        self.unflushed_steps += 1;
+        let stopwatch = Stopwatch::start();
+        Ok(Some((store.sweep_step(rows)?, stopwatch.elapsed())))
     }
 
     fn apply(
@@ -317,6 +333,7 @@ impl Core {
                 let earlier = Advanced::Changes(std::mem::take(&mut changes.list));
                 effects.watch.extend([earlier, Advanced::Unreported(store.revision())]);
             }
+            self.unflushed_versions += (counts.puts + counts.deletes) as usize;
             let cost = store.work.take_apply_cost(counts.puts + counts.deletes);
             waiter.iter().for_each(|waiter| waiter.envelope.share.note_apply_cost(cost));
             let progress = &mut store.view_mut().progress;
@@ -374,7 +391,7 @@ impl Core {
         self.reader.publish(store.view.clone());
         // A snapshot has no free pages.
         self.defragmentations.stepped(RewriteStatus::Done);
-        self.durable = store.view.progress;
+        (self.durable, self.unflushed_steps) = (store.view.progress, 0);
         self.lease_changes = vec![LeaseChange::Reset(store.leases()?)];
         self.progress_reports.push(StoreProgress::Installed(staged.index));
         effects.watch.push(Advanced::Unreported(store.revision()));
@@ -398,6 +415,7 @@ impl Core {
         if rewrite.is_none() && (!due || store.view.progress == self.durable) {
             return None;
         }
+        (self.unflushed_steps, self.unflushed_versions) = (0, 0);
         let view = store.view_mut();
         view.record_progress();
         let changes = std::mem::take(&mut view.active);

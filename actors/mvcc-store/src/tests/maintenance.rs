@@ -183,3 +183,22 @@ fn a_snapshot_that_a_peer_is_slow_to_take_stops_growing_the_file_and_arrives_who
     import(&*other.files, &mut parts.into_iter()).unwrap().database.install().unwrap();
     assert!(state(&ReadView::load(other.files.current().unwrap()).unwrap()) == taken);
 }
+
+#[test]
+fn a_flush_carries_one_step_of_the_sweep_and_more_only_to_stay_ahead_of_its_writes() {
+    for (writes, expected) in [(0, 1), (4, 1), (5, 2), (50, 11)] {
+        let dir = tempfile::tempdir().unwrap();
+        let mut fixture = StoreFixture::open(dir.path());
+        (0..500).for_each(|_| fixture.put("old", "", 0));
+        fixture.compact_now();
+        fixture.start_flush();
+        (0..writes).for_each(|_| fixture.put("new", "", 0));
+        let step = |_: &u32| {
+            fixture.core.sweep(10);
+            fixture.advance().swept.is_some()
+        };
+        assert_eq!((0..).take_while(step).count(), expected);
+        while fixture.sweep() {}
+        assert_eq!(fixture.rows(Table::History), 1 + writes);
+    }
+}

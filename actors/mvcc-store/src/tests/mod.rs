@@ -93,7 +93,11 @@ impl StoreFixture {
 
     fn sweep(&mut self) -> bool {
         self.core.sweep(1000);
-        self.advance().sweep
+        let Effects { sweep, swept, .. } = self.advance();
+        if sweep && swept.is_none() {
+            self.finish_flush();
+        }
+        sweep
     }
 
     fn rows(&self, table: Table) -> usize {
