@@ -43,6 +43,7 @@ pub struct VersionLinks<'a> {
 impl Iterator for VersionLinks<'_> {
     type Item = VersionLink;
 
+    #[inline]
     fn next(&mut self) -> Option<VersionLink> {
         self.count = self.count.checked_sub(1)?;
         self.revision.0 ^= decode_varint(&mut self.bytes).ok()? as i64;
@@ -74,6 +75,7 @@ impl<'a> VersionLinks<'a> {
         self.bytes
     }
 
+    #[inline]
     pub fn newest(&self) -> Position {
         self.clone().next().map_or(Position::NONE, |link| link.position)
     }
@@ -88,6 +90,7 @@ pub struct IndexRow<'a> {
 
 impl<'a> IndexRow<'a> {
     /// No bytes stand for a key that has no versions.
+    #[inline]
     pub fn parse(mut bytes: &'a [u8]) -> Self {
         let lease = if bytes.is_empty() { 0 } else { decode_varint(&mut bytes).unwrap_or(0) };
         let links = VersionLinks { bytes, count: bytes.len(), revision: Revision(0) };
@@ -95,6 +98,7 @@ impl<'a> IndexRow<'a> {
     }
 
     /// The latest version, which may be a tombstone, or [`Position::NONE`].
+    #[inline]
     pub fn latest(&self) -> Position {
         self.links.newest()
     }

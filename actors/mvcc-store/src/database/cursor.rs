@@ -1,6 +1,6 @@
 //! Reads rows in key order from layers that lie on top of each other.
 
-use std::ops::{Deref, Range};
+use std::ops::{ControlFlow, Deref, Range};
 
 use bytes::{Buf, Bytes};
 use quorate_runtime::Fault;
@@ -63,7 +63,25 @@ pub trait RowCursor<'a> {
     fn value(&self) -> RowValue<'a>;
 
     fn advance(&mut self) -> Result<(), Fault>;
+
+    /// Moves on to `end`, and shows the rows on the way that are not deletions. After a break the cursor
+    /// is of no further use.
+    fn visit_before(&mut self, end: Option<&[u8]>, visit: &mut ScanVisitor<'_>) -> Visited {
+        while let Some((key, value)) = self.row().filter(|row| end.is_none_or(|end| row.0 < end)) {
+            if let Some(value) = value
+                && visit(key, value)?.is_break()
+            {
+                return Ok(ControlFlow::Break(()));
+            }
+            self.advance()?;
+        }
+        Ok(ControlFlow::Continue(()))
+    }
 }
+
+/// Takes a key and its value.
+pub type ScanVisitor<'v> = dyn FnMut(&[u8], &[u8]) -> Visited + 'v;
+pub type Visited = Result<ControlFlow<()>, Fault>;
 
 /// The newest comes first.
 pub type Layers<'a> = Vec<Box<dyn RowCursor<'a> + 'a>>;
@@ -132,6 +150,29 @@ impl<'a> Scan<'a> {
                 return Ok(self.layers[least].row().and_then(|(key, value)| Some((key, value?))));
             }
         }
+    }
+
+    /// Shows all the rows before `end`. It is several times faster than [`Self::next_row`], since a layer
+    /// goes on alone until it meets another's next key.
+    pub fn visit_before(
+        mut self,
+        end: Option<&[u8]>,
+        visit: &mut ScanVisitor<'_>,
+    ) -> Result<(), Fault> {
+        debug_assert!(self.current.is_none(), "a row would be shown twice");
+        while let Some(least) = self.least()? {
+            let (newer, rest) = self.layers.split_at_mut(least);
+            let (layer, older) = rest.split_first_mut().expect("the least is one of them");
+            let others = newer.iter().chain(&*older).filter_map(|other| Some(other.row()?.0));
+            let met = others.min().filter(|met| end.is_none_or(|end| *met < end));
+            if layer.visit_before(met.or(end), visit)?.is_break() || met.is_none() {
+                break;
+            }
+            if layer.row().is_none() {
+                self.layers.remove(least);
+            }
+        }
+        Ok(())
     }
 
     /// The value of the row that was given out last, to keep.

@@ -61,7 +61,7 @@ impl SortedRows {
         self.count
     }
 
-    fn prefix(&self) -> &[u8] {
+    pub fn prefix(&self) -> &[u8] {
         let start = self.offsets_at + self.count * OFFSET_BYTES;
         &self.bytes[start..self.bytes.len().saturating_sub(TRAILER_BYTES)]
     }
@@ -89,7 +89,7 @@ impl SortedRows {
         key.extend_from_slice(self.row(place).0);
     }
 
-    /// Of a plain run.
+    /// The keys lack the prefix.
     pub fn rows(&self, places: Range<usize>) -> impl Iterator<Item = RowRef<'_>> {
         places.map(|place| self.row(place))
     }
@@ -104,6 +104,23 @@ impl SortedRows {
 
     pub fn first_from(&self, key: &[u8]) -> usize {
         self.search(key).unwrap_or_else(|place| place)
+    }
+
+    /// As [`Self::first_from`], but not before `start`, and quicker the nearer it is to that.
+    pub fn first_from_nearby(&self, start: usize, key: &[u8]) -> usize {
+        match key.strip_prefix(self.prefix()) {
+            Some(rest) => self.search_onwards(start, rest).unwrap_or_else(|place| place),
+            None if key < self.prefix() => start,
+            None => self.count,
+        }
+    }
+
+    fn search_onwards(&self, start: usize, rest: &[u8]) -> Result<usize, usize> {
+        let mut reach = 1;
+        while start + reach < self.count && self.row(start + reach - 1).0 < rest {
+            reach *= 2;
+        }
+        self.search_among(start + reach / 2..self.count.min(start + reach), rest)
     }
 
     /// The outer `None` means that no row has this key.
@@ -128,11 +145,7 @@ impl SortedRows {
         let mut merged = RowsBuilder::with_capacity(self.bytes.len() + newer.bytes.len());
         let mut next = 0;
         for (key, value) in newer.rows(0..newer.count) {
-            let mut reach = 1;
-            while next + reach < self.count && self.row(next + reach - 1).0 < key {
-                reach *= 2;
-            }
-            let found = self.search_among(next..self.count.min(next + reach), key);
+            let found = self.search_onwards(next, key);
             merged.extend(self, next..found.unwrap_or_else(|place| place));
             merged.push((key, value));
             next = found.map_or_else(|place| place, |place| place + 1);

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use quorate_runtime::encryption::{EncryptionKey, Keyring, Plaintext};
@@ -78,6 +79,20 @@ fn a_table_behaves_as_a_sorted_map_across_commits_and_restarts_and_leaves_no_blo
             let (rows, from) = (database.read().unwrap(), any_key(&mut rng));
             let expected = model.range(from.clone()..).map(|(k, v)| (k.clone(), v.clone()));
             assert!(rows_from(&*rows, table, &from) == Vec::from_iter(expected), "round {round}");
+            let end = rng.random_bool(0.8).then(|| any_key(&mut rng));
+            let is_before = |row: &(&Vec<u8>, _)| end.as_ref().is_none_or(|end| row.0 < end);
+            let (mut expected, mut layers) =
+                (model.range(from.clone()..).take_while(is_before), vec![]);
+            rows.scan(table, &from, &mut layers).unwrap();
+            let mut compare = |key: &[u8], value: &[u8]| {
+                assert!(
+                    expected.next().is_some_and(|(k, v)| k == key && v == value),
+                    "round {round}"
+                );
+                Ok(ControlFlow::Continue(()))
+            };
+            Scan::new(layers).visit_before(end.as_deref(), &mut compare).unwrap();
+            assert!(expected.next().is_none(), "round {round}");
             for key in (0..20).map(|_| any_key(&mut rng)) {
                 assert_eq!(
                     rows.get(table, &key).unwrap().as_deref(),

@@ -136,18 +136,18 @@ impl ReadView {
         range: &KeyRange,
         mut visit: impl FnMut(&[u8], IndexRow<'_>) -> Result<ControlFlow<()>, Fault>,
     ) -> Result<(), Fault> {
-        if let KeyRange::Single(key) = range {
-            let row = self.get(Table::Index, key)?;
-            return row.map_or(Ok(()), |row| visit(key, IndexRow::parse(&row)).map(drop));
-        }
-        let mut rows = self.scan(Table::Index, range.start())?;
-        while let Some((key, row)) = rows.next_row()? {
-            self.work.add_rows(1);
-            if !range.contains(key) || visit(key, IndexRow::parse(row))?.is_break() {
-                break;
+        let end = match range {
+            KeyRange::Single(key) => {
+                let row = self.get(Table::Index, key)?;
+                return row.map_or(Ok(()), |row| visit(key, IndexRow::parse(&row)).map(drop));
             }
-        }
-        Ok(())
+            KeyRange::Between { end, .. } => Some(&end[..]),
+            KeyRange::From(_) => None,
+        };
+        self.scan(Table::Index, range.start())?.visit_before(end, &mut |key, row| {
+            self.work.add_rows(1);
+            visit(key, IndexRow::parse(row))
+        })
     }
 
     /// Visits, in key order, the keys in `range` that had a value `at` a revision.
@@ -167,9 +167,12 @@ impl ReadView {
         end: Position,
         mut visit: impl FnMut(&[u8], Position) -> Result<ControlFlow<()>, Fault>,
     ) -> Result<(), Fault> {
-        self.each_index_row(range, |key, row| match self.last_before(row, end)? {
-            Some(position) => visit(key, position),
-            None => Ok(ControlFlow::Continue(())),
+        self.each_index_row(range, |key, row| {
+            let found = match row.latest() {
+                latest if latest < end => latest.holds_a_value().then_some(latest),
+                _ => self.last_before(row, end)?,
+            };
+            found.map_or(Ok(ControlFlow::Continue(())), |position| visit(key, position))
         })
     }
 }

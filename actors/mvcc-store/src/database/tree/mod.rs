@@ -13,6 +13,7 @@
 mod packer;
 mod update;
 
+use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
 
 use quorate_runtime::Fault;
@@ -20,7 +21,7 @@ use quorate_runtime::Fault;
 use super::Table;
 use super::block_ref::BlockRef;
 use super::blocks::BlockReader;
-use super::cursor::{RowCursor, RowValue};
+use super::cursor::{RowCursor, RowValue, ScanVisitor, Visited};
 use super::sorted_rows::{RowRef, SortedRows};
 
 /// The file is mapped without read-ahead. Leaves that were written together lie together, so a long
@@ -213,5 +214,25 @@ impl<'a> RowCursor<'a> for TreeCursor<'a> {
     fn advance(&mut self) -> Result<(), Fault> {
         self.path.last_mut().into_iter().for_each(|(_, place)| *place += 1);
         self.settle()
+    }
+
+    fn visit_before(&mut self, end: Option<&[u8]>, visit: &mut ScanVisitor<'_>) -> Visited {
+        while let Some((leaf, place)) = self.path.last_mut() {
+            let stop = end.map_or(leaf.len(), |end| leaf.first_from_nearby(*place, end));
+            let (prefix_bytes, is_last) = (leaf.prefix().len(), stop < leaf.len());
+            for (rest, value) in leaf.rows(*place..stop) {
+                self.key.truncate(prefix_bytes);
+                self.key.extend_from_slice(rest);
+                if visit(&self.key, value.unwrap_or_default())?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            *place = stop;
+            self.settle()?;
+            if is_last {
+                break;
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 }
