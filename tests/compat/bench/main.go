@@ -28,7 +28,6 @@ type bench struct {
 	chart    string
 	rounds   int
 	alone    bool
-	train    bool
 	sizes
 }
 
@@ -43,7 +42,6 @@ func main() {
 	var b bench
 	flag.IntVar(&b.rounds, "rounds", 3, "report the median of this many rounds")
 	flag.BoolVar(&b.alone, "alone", false, "leave etcd out")
-	flag.BoolVar(&b.train, "train", false, "leave etcd out but not the floor, and stop servers cleanly, so that instrumented ones write their profiles")
 	flag.Float64Var(&b.scale, "scale", 1, "multiply each row's number of requests by this")
 	flag.IntVar(&b.permissions, "permissions", 10_000, "how many permissions the user with many has")
 	flag.IntVar(&b.cycles, "cycles", 1_000, "how often a member is added, promoted and removed")
@@ -103,11 +101,11 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	if r.against != nil {
 		servers[0].name, servers[0].program, servers[0].experiment = "baseline", b.programs.Quorate, r.against
 	}
-	if r.quorateOnly || r.isLong() || b.alone || b.train {
+	if r.quorateOnly || r.isLong() || b.alone {
 		servers = servers[1:]
 	}
 
-	if r.hasFloor && !b.alone {
+	if r.hasFloor && !b.alone && b.floor != "" {
 		floor := servers[0]
 		floor.name, floor.program, floor.rounds = "floor", b.floor, &res.floor
 		servers = append(servers, floor)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"syscall"
 	"time"
 
 	"quorate/tests/compat/cluster"
@@ -51,16 +50,25 @@ func (b bench) measure(ctx context.Context, program string, e experiment) (measu
 	if _, isClientLoad := e.(clientLoad); isClientLoad && program == b.floor {
 		config.Size = 1
 	}
-	c, err := cluster.Start(ctx, config)
+	c, err := cluster.Prepare(config)
 	if err != nil {
 		return nil, err
 	}
-	m, err := e.run(ctx, b.programs, c)
+	m, err := b.startAndRun(ctx, c, e)
 	if err != nil {
 		err = fmt.Errorf("%w\n%s", err, c.Logs())
 	}
-	if b.train {
-		return m, errors.Join(err, c.CloseWith(syscall.SIGTERM))
-	}
 	return m, errors.Join(err, c.Close())
+}
+
+func (b bench) startAndRun(ctx context.Context, c *cluster.Cluster, e experiment) (measurement, error) {
+	if p, isPreparer := e.(preparer); isPreparer {
+		if err := p.prepare(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.Start(ctx); err != nil {
+		return nil, err
+	}
+	return e.run(ctx, b.programs, c)
 }

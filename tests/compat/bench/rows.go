@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"quorate/tests/compat/cluster"
@@ -68,16 +69,19 @@ func (s sizes) rows() []row {
 	}
 	busy := traffic{puts{}, unguarded{}, 100, 1000, scaled(50_000)}
 	longBusy := traffic{puts{}, unguarded{}, 100, 1000, scaled(200_000)}
-	return append([]row{
+	return slices.Concat([]row{
 		{name: "put, 1,000 clients", experiment: traffic{puts{}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
 		{name: "linearizable get, 1,000 clients", experiment: traffic{gets{}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
 		{name: "serializable get, 1,000 clients", experiment: traffic{gets{serializable: true}, unguarded{}, 100, 1000, scaled(40_000)}, hasFloor: true},
 		{name: "put, 1 client", experiment: traffic{puts{}, unguarded{}, 1, 1, scaled(2_000)}, hasFloor: true},
+		{name: "put, 1 client with all endpoints", experiment: toEveryMember{traffic{puts{}, unguarded{}, 1, 1, scaled(2_000)}}, hasFloor: true},
 		{name: "compare-and-put of 2 KB, 300 clients", experiment: clientLoad{members, 30, 300, scaled(20_000), compareAndPut}, hasFloor: true},
 		{name: "page of 500 from 100,000 keys of 1 KB, one member", experiment: clientLoad{1, 1, 1, scaled(400), pagedList}, hasFloor: true},
 		{name: "1,000 watchers on one key", experiment: clientLoad{members, 10, 1, scaled(300), watched{1, 1000, false}.begin}, hasFloor: true},
 		{name: "put under 10,000 watchers on distinct keys", experiment: clientLoad{members, 100, 1000, 20_000, watched{10_000, 1, false}.begin}, hasFloor: true},
 		{name: "keep-alive on 1,000 streams", experiment: clientLoad{members, 100, 1000, scaled(60_000), keepAlives}, hasFloor: true},
+		{name: "Kubernetes between compactions, from 10,000 nodes up", experiment: largestKubernetes{kubernetes{10_000, false}}},
+		{name: "Kubernetes with a compaction every 10 s, from 10,000 nodes up", experiment: largestKubernetes{kubernetes{10_000, true}}},
 		{name: "restart with a million keys, one member", experiment: restart{Keys: 1_000_000, Versions: 1, ValueBytes: valueBytes}},
 		{name: "first start, one member", experiment: firstStart{}},
 		{name: "proxy: 10,000 watchers on one key, one member", experiment: proxied{clientLoad{1, 100, 1, scaled(200), watched{1, 10_000, true}.begin}}},
@@ -120,7 +124,8 @@ func (s sizes) rows() []row {
 		{name: "long: ten million keys of 1 KB, one member", experiment: growth{restart{Keys: 10_000_000, Versions: 1, ValueBytes: 1000}}},
 		{name: "long: 100,000 leases over 10,000 connections, one member", experiment: clientLoad{1, 10_000, 10_000, 100_000, manyLeases}},
 		{name: fmt.Sprintf("long: restore of %d puts from a continuous backup", scaled(3_600_000)), experiment: restoredChanges(scaled(3_600_000))},
+		{name: fmt.Sprintf("long: Kubernetes of %d nodes", scaled(50_000)), experiment: kubernetes{scaled(50_000), true}},
 		{name: "long: etcdctl check perf at size m", experiment: checkPerf("m")},
 		{name: fmt.Sprintf("long: %d minutes of steady writes", s.minutes), experiment: steady(s.minutes)},
-	}, storageRows()...)
+	}, storageRows(), unusualRows(scaled))
 }

@@ -19,7 +19,7 @@ func printTable(out io.Writer, results []result, rounds int) {
 		label := r.row
 		for i, f := range r.quorate[0] {
 			ratio := ""
-			if len(r.etcd) > 0 {
+			if len(r.etcd) > 0 && median(r.etcd, i).value*median(r.quorate, i).value > 0 {
 				ratio = fmt.Sprintf("%.2f×", advantage(median(r.quorate, i), median(r.etcd, i)))
 			}
 			fmt.Fprintf(out, "| %s | %s | %s | %s | %s | %s |\n", label, f.name, cell(r.etcd, i), cell(r.quorate, i), cell(r.floor, i), ratio)

@@ -25,7 +25,18 @@ type traffic struct {
 	connections, clients, requests int
 }
 
+// toEveryMember is a lone client that has all the endpoints, and so takes the members in turn.
+type toEveryMember struct{ traffic }
+
+func (t toEveryMember) run(ctx context.Context, programs cluster.Programs, c *cluster.Cluster) (measurement, error) {
+	return t.send(ctx, programs, c, false)
+}
+
 func (t traffic) run(ctx context.Context, programs cluster.Programs, c *cluster.Cluster) (measurement, error) {
+	return t.send(ctx, programs, c, t.clients == 1)
+}
+
+func (t traffic) send(ctx context.Context, programs cluster.Programs, c *cluster.Cluster, onlyToLeader bool) (measurement, error) {
 	credentials, err := t.admit(ctx, c)
 	if err != nil {
 		return nil, err
@@ -38,7 +49,7 @@ func (t traffic) run(ctx context.Context, programs cluster.Programs, c *cluster.
 		return nil, err
 	}
 	targets := c.Members
-	if t.clients == 1 {
+	if onlyToLeader {
 		targets = []*cluster.Member{leader}
 	}
 
@@ -71,6 +82,7 @@ func (r report) figures(unit string, count int, before, after usage) measurement
 		{name: unit + "s/s", value: r.requestsPerSecond, higherIsBetter: true},
 		{name: "p99, ms", value: r.p99Milliseconds, decimals: 1},
 		{name: "peak memory, MiB", value: after.peakMebibytes()},
+		{name: "written, MiB", value: (after.writtenBytes - before.writtenBytes) / (1 << 20)},
 	}
 }
 

@@ -245,13 +245,10 @@ func (c *Cluster) Logs() string {
 }
 
 // Close kills the members and removes their files. It reports any that had died unasked.
-func (c *Cluster) Close() error { return c.CloseWith(syscall.SIGKILL) }
-
-// CloseWith is Close with another signal for the processes.
-func (c *Cluster) CloseWith(signal syscall.Signal) error {
+func (c *Cluster) Close() error {
 	var err error
 	for _, m := range slices.Concat(c.proxies, c.Members) {
-		err = errors.Join(err, m.Stop(signal))
+		err = errors.Join(err, m.Stop(syscall.SIGKILL))
 		m.releasePorts()
 	}
 	return errors.Join(err, os.RemoveAll(c.dir))
