@@ -2,11 +2,11 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked && strip --strip-debug target/release/quorate
+RUN config/package/optimize && strip --strip-debug target/optimized/quorate
 
 FROM debian:12-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /source/target/release/quorate /usr/local/bin/quorate
+COPY --from=build /source/target/optimized/quorate /usr/local/bin/quorate
 RUN ln -s quorate /usr/local/bin/etcd && ln -s quorate /usr/local/bin/etcdutl \
     && install -d -m 700 -o 65532 -g 65532 /var/lib/quorate
 USER 65532:65532

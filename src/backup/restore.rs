@@ -13,6 +13,7 @@ use quorate_proto::etcdserverpb::AlarmMember;
 use quorate_proto::quorate::Cluster;
 use quorate_proto::quoratepb::Limit;
 use quorate_runtime::Fault;
+use quorate_runtime::checksum::{crc32c, crc32c_append};
 
 use super::schema::*;
 use super::{BackupError, Buckets, Progress, damaged};
@@ -35,8 +36,8 @@ pub fn restore(
     check_schema(source)?;
     let compacted = compacted(source)?;
     let mut rebuild = Rebuild::begin(files, compacted)?;
-    let mut digest = crc32c::crc32c(format!("{compacted:?} {bump}").as_bytes());
-    let mut note = |bytes: &[u8]| digest = crc32c::crc32c_append(digest, bytes);
+    let mut digest = crc32c(format!("{compacted:?} {bump}").as_bytes());
+    let mut note = |bytes: &[u8]| digest = crc32c_append(digest, bytes);
     source.each(KEY, &mut |key, value| {
         progress((key.len() + value.len()) as u64)?;
         [key, value].into_iter().for_each(&mut note);

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use crc32c::crc32c_append;
 use quorate_proto::KeyValueFields;
+use quorate_runtime::checksum::crc32c_append;
 
 use super::schema::*;
 use super::{BackupError, Buckets, Progress, damaged};

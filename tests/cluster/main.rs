@@ -25,4 +25,5 @@ mod recovery;
 mod repair;
 mod startup;
 mod traces;
+mod trainer;
 mod watch;

@@ -8,6 +8,7 @@ use std::io::{self, BufRead, Read, Write};
 
 use prost::Message;
 use quorate_proto::quorate::{ArchivedSegment, FullBackupHeader};
+use quorate_runtime::checksum::crc32c;
 
 use crate::catalog::SegmentObject;
 
@@ -61,7 +62,7 @@ pub fn write_full(
     write_snapshot: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut header = FullBackupHeader { format: FORMAT, ..header }.encode_to_vec();
-    header.extend(crc32c::crc32c(&header).to_le_bytes());
+    header.extend(crc32c(&header).to_le_bytes());
     let length = u32::try_from(header.len()).map_err(io::Error::other)?;
     out.write_all([SKIPPABLE_FRAME.to_le_bytes(), length.to_le_bytes()].as_flattened())?;
     out.write_all(&header)?;
@@ -80,9 +81,9 @@ pub fn read_full(
     object.read_exact(start.as_flattened_mut())?;
     let [mark, length] = start.map(u32::from_le_bytes);
     object.by_ref().take(length.into()).read_to_end(&mut header)?;
-    let whole = header.split_last_chunk().filter(|(header, crc)| {
-        mark == SKIPPABLE_FRAME && crc32c::crc32c(header).to_le_bytes() == **crc
-    });
+    let whole = header
+        .split_last_chunk()
+        .filter(|(header, crc)| mark == SKIPPABLE_FRAME && crc32c(header).to_le_bytes() == **crc);
     let (header, _) = whole.ok_or_else(|| io::Error::other("its header fails its checksum"))?;
     let header = FullBackupHeader::decode(header)?;
     check_origin(header.format, &header.history, history)?;

@@ -19,6 +19,7 @@ pub mod fairness;
 pub mod thread;
 
 mod batch_sender;
+pub mod checksum;
 mod clock;
 mod fault;
 mod inbox;

@@ -8,6 +8,7 @@ use std::io;
 use bytes::{Buf, BufMut, BytesMut};
 use prost::Message;
 use quorate_proto::quorate::HelloReply;
+use quorate_runtime::checksum::crc32c;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// Well above a batch that ends with the largest request that can be configured.
@@ -42,7 +43,7 @@ pub async fn write(
     frame.put_u32_le(u32::try_from(length).map_err(io::Error::other)?);
     frame.put_u32_le(0);
     message.encode(&mut frame)?;
-    let checksum = crc32c::crc32c(&frame[HEADER_BYTES..]);
+    let checksum = crc32c(&frame[HEADER_BYTES..]);
     frame[4..HEADER_BYTES].copy_from_slice(&checksum.to_le_bytes());
     to.write_all(&frame).await?;
     to.flush().await?;
@@ -68,7 +69,7 @@ impl FrameReader {
         // Copied, so that one entry kept in the log does not keep a whole read buffer with it.
         let payload = bytes::Bytes::copy_from_slice(&self.0[..length]);
         self.0.advance(length);
-        if crc32c::crc32c(&payload) != checksum {
+        if crc32c(&payload) != checksum {
             return Err(WireError::BadFrame("fails its checksum"));
         }
         let message = M::decode(payload).map_err(|_| WireError::BadFrame("cannot be decoded"))?;

@@ -27,6 +27,7 @@ use quorate_model::access::Access;
 use quorate_model::{Caller, KeyRange, Revision};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_runtime::Fault;
+use quorate_runtime::checksum::{crc32c, crc32c_append};
 use quorate_runtime::fairness::ShareId;
 
 use crate::WatchId;
@@ -373,7 +374,7 @@ impl Core {
 }
 
 fn checksum(range: &KeyRange) -> u32 {
-    crc32c::crc32c_append(crc32c::crc32c(range.start()), range.range_end())
+    crc32c_append(crc32c(range.start()), range.range_end())
 }
 
 /// The stream of a watcher that exists.

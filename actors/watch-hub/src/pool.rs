@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use bytes::Bytes;
+use quorate_runtime::checksum::crc32c;
 
 /// A smaller buffer is not worth its entry.
 const POOLED_BYTES_MIN: usize = 1 << 10;
@@ -59,7 +60,7 @@ impl Pool {
         if Self::pooled_bytes(&bytes) == 0 {
             return bytes.into_boxed_slice().into();
         }
-        let digest = (crc32c::crc32c(&bytes), bytes.len());
+        let digest = (crc32c(&bytes), bytes.len());
         // The lock is released here, since dropping a buffer takes it.
         let found = self.buffers().get(&digest).and_then(Weak::upgrade);
         let buffer = found.filter(|found| found.bytes[..] == bytes[..]).unwrap_or_else(|| {
@@ -108,9 +109,9 @@ mod tests {
         // Bytes that end in their own checksum all have the same one.
         let [one, other] = [1, 2].map(|byte| {
             let bytes = vec![byte; 5000];
-            [&bytes[..], &crc32c::crc32c(&bytes).to_le_bytes()].concat()
+            [&bytes[..], &crc32c(&bytes).to_le_bytes()].concat()
         });
-        assert_eq!(crc32c::crc32c(&one), crc32c::crc32c(&other));
+        assert_eq!(crc32c(&one), crc32c(&other));
         let pool = Pool::default();
         let kept = [&one, &other].map(|bytes| pool.intern(bytes.clone()));
         assert!(kept[0] == one && kept[1] == other);

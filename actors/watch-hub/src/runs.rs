@@ -23,6 +23,7 @@ use quorate_messages::watch::{Change, EventRun};
 use quorate_model::Revision;
 use quorate_proto::KeyValueFields;
 use quorate_proto::mvccpb::event::EventType;
+use quorate_runtime::checksum::crc32c;
 
 use crate::Pool;
 
@@ -103,7 +104,7 @@ impl<'a> RawEvent<'a> {
     /// Whether a run that has `run_bytes` with this event ends here. Its key's hash decides, with
     /// a chance in proportion to its size.
     fn ends_run(self, run_bytes: usize) -> bool {
-        let checksum = crc32c::crc32c(KeyValueFields::parse(self.kv).key);
+        let checksum = crc32c(KeyValueFields::parse(self.kv).key);
         // A CRC is linear, so those of numbered keys need mixing.
         let hash = (checksum.wrapping_mul(0x9e37_79b1) >> 16) as usize;
         hash % RUN_BYTES_MEAN < self.encoded_len() || run_bytes >= RUN_BYTES_MAX

@@ -19,6 +19,7 @@ use std::path::Path;
 
 use quorate_model::{ClusterId, MemberId};
 use quorate_runtime::Fault;
+use quorate_runtime::checksum::crc32c;
 use quorate_transport::Identity;
 
 use super::directories::io_fault;
@@ -65,7 +66,7 @@ fn text(Identity { cluster_id, member_id, data_dir_id }: &Identity, format: u32)
     let body = format!(
         "quorate-format {format}\ncluster {cluster_id}\nmember {member_id}\nbirth {data_dir_id:x}\n"
     );
-    format!("{body}checksum {:08x}\n", crc32c::crc32c(body.as_bytes()))
+    format!("{body}checksum {:08x}\n", crc32c(body.as_bytes()))
 }
 
 /// Once the database has this release's format, earlier releases are to refuse the directory at once.

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use heed::{PutFlags, RoTxn, RwTxn, WithoutTls};
 use quorate_runtime::Fault;
+use quorate_runtime::checksum::crc32c;
 use quorate_runtime::encryption::{Altered, RECORD_OVERHEAD_BYTES, Sealer};
 
 use super::block_ref::{BLOCK_BYTES_MAX, BlockRef};
@@ -54,7 +55,7 @@ impl BlockReader {
             os::read_ahead(mapped, ahead.max(block.length));
         }
         let bytes = copy(mapped);
-        if crc32c::crc32c(&bytes) != block.checksum {
+        if crc32c(&bytes) != block.checksum {
             return Err(failure("fails its checksum"));
         }
         let bytes =
@@ -138,7 +139,7 @@ impl<'f> BlockWriter<'f> {
         let (number, blocks) = (self.next_number, self.file.blocks);
         let (key, bytes) = (number.to_be_bytes(), &*self.seal(number, rows.bytes()));
         self.change(|txn| blocks.put_with_flags(txn, PutFlags::APPEND, &key, bytes))?;
-        let block = BlockRef { number, length: bytes.len(), checksum: crc32c::crc32c(bytes) };
+        let block = BlockRef { number, length: bytes.len(), checksum: crc32c(bytes) };
         self.next_number += 1;
         self.txn_bytes += bytes.len();
         self.growth += block.stored_bytes() as i64;
@@ -163,7 +164,7 @@ impl<'f> BlockWriter<'f> {
             }
         }
         let manifest = &*self.seal(MANIFEST, manifest);
-        let manifest = [&crc32c::crc32c(manifest).to_le_bytes(), manifest].concat();
+        let manifest = [&crc32c(manifest).to_le_bytes(), manifest].concat();
         self.change(|txn| blocks.put(txn, &MANIFEST.to_be_bytes(), &manifest))?;
         announce(self.change(|txn| Ok(txn.id()))?);
         self.commit()

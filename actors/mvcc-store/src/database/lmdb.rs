@@ -12,6 +12,7 @@ use heed::types::Bytes;
 use heed::{CommitOrAbort, Env, EnvFlags, EnvOpenOptions, MdbError, RoTxn, WithoutTls};
 use prost::Message;
 use quorate_runtime::Fault;
+use quorate_runtime::checksum::{crc32c, crc32c_append};
 use quorate_runtime::encryption::{EncryptionKey, KeyError, KeyId, Keyring};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -103,7 +104,7 @@ pub fn read_error(error: heed::Error) -> Fault {
 
 /// The checksum that every value of format 1 begins with.
 pub fn row_checksum(table: Table, key: &[u8], value: &[u8]) -> [u8; 4] {
-    crc32c::crc32c_append(crc32c::crc32c_append(table as u32, key), value).to_le_bytes()
+    crc32c_append(crc32c_append(table as u32, key), value).to_le_bytes()
 }
 
 /// It has the form of format 1, so that every release can say which format it has met.
@@ -275,7 +276,7 @@ pub fn stored_manifest(blocks: RawTable, txn: &RoTxn<'_, WithoutTls>) -> Result<
     let mapped = mapped(blocks, txn, MANIFEST)?.filter(|found| found.len() < 1 << 20);
     let bytes = copy(mapped.ok_or_else(|| damaged("its manifest is missing"))?);
     match bytes.split_first_chunk() {
-        Some((sum, rest)) if *sum == crc32c::crc32c(rest).to_le_bytes() => Ok(rest.to_vec()),
+        Some((sum, rest)) if *sum == crc32c(rest).to_le_bytes() => Ok(rest.to_vec()),
         _ => Err(damaged("its manifest fails its checksum")),
     }
 }

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use prost::Message;
 use quorate_model::{KeyRange, Revision};
 use quorate_runtime::Fault;
+use quorate_runtime::checksum::{crc32c, crc32c_append};
 
 use super::KeyVersion;
 use crate::database::Table;
@@ -19,9 +20,7 @@ use crate::{KvHash, ReadView, StoreError};
 
 impl KeyVersion<'_> {
     fn append_to_hash(&self, hash: u32) -> u32 {
-        self.as_etcd_stores(|key, value| {
-            crc32c::crc32c_append(crc32c::crc32c_append(hash, key), value)
-        })
+        self.as_etcd_stores(|key, value| crc32c_append(crc32c_append(hash, key), value))
     }
 }
 
@@ -55,8 +54,7 @@ impl ReadView {
         let mut digest = 0;
         let mut add = |table: Table, key: &[u8], value: &[u8]| {
             let head = [table as u32, key.len() as u32, value.len() as u32].map(u32::to_le_bytes);
-            digest =
-                [head.as_flattened(), key, value].into_iter().fold(digest, crc32c::crc32c_append);
+            digest = [head.as_flattened(), key, value].into_iter().fold(digest, crc32c_append);
         };
         for table in [Table::Index, Table::Leases, Table::LeaseKeys, Table::Auth] {
             let mut rows = self.scan(table, &[])?;
@@ -99,7 +97,7 @@ impl ReadView {
         revision: Revision,
         live_at: Revision,
     ) -> Result<KvHash, Fault> {
-        let mut hash = crc32c::crc32c(b"key");
+        let mut hash = crc32c(b"key");
         for version in self.versions(Position::NONE)? {
             let version = version?;
             let position = version.position;

@@ -1,6 +1,7 @@
 //! Damages a real file in many ways, at rest and while it is open. Each time a process of its own reads
 //! all of it, writes, and reads again. It must give the right answers or report damage.
 
+use quorate_runtime::checksum::crc32c_append;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
@@ -18,11 +19,11 @@ fn answers(store: &ReadView) -> Result<String, StoreError> {
         let (key, range_end) = ("\0".into(), "\0".into());
         let all =
             store.range(&pb::RangeRequest { key, range_end, revision, ..Default::default() })?;
-        sum = all.kvs.iter().fold(sum, |sum, kv| crc32c::crc32c_append(sum, kv.encoded()));
+        sum = all.kvs.iter().fold(sum, |sum, kv| crc32c_append(sum, kv.encoded()));
     }
     for n in (0..4000).step_by(40) {
         let found = store.range(&pb::RangeRequest { key: key_of(n), ..Default::default() })?;
-        sum = crc32c::crc32c_append(sum, &[found.count as u8]);
+        sum = crc32c_append(sum, &[found.count as u8]);
     }
     store.cluster()?;
     Ok(format!("answers {} {sum}", store.applied()))

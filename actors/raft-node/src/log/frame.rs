@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use prost::Message;
 use quorate_proto::quorate::LogBatch;
+use quorate_runtime::checksum::{crc32c, crc32c_append};
 use quorate_runtime::encryption::RECORD_OVERHEAD_BYTES;
 
 pub const HEADER_BYTES: usize = 12;
@@ -24,9 +25,8 @@ pub struct FramePlace {
 
 /// Covers the place, so that a frame is valid only where it was written.
 fn header_checksum(segment: u64, offset: u64, length_and_checksum: &[u8]) -> [u8; 4] {
-    let place =
-        crc32c::crc32c_append(crc32c::crc32c(&segment.to_le_bytes()), &offset.to_le_bytes());
-    crc32c::crc32c_append(place, length_and_checksum).to_le_bytes()
+    let place = crc32c_append(crc32c(&segment.to_le_bytes()), &offset.to_le_bytes());
+    crc32c_append(place, length_and_checksum).to_le_bytes()
 }
 
 /// The most that a frame of this batch takes.
@@ -56,7 +56,7 @@ fn header(segment: u64, offset: u64, payload: &[u8]) -> [u8; HEADER_BYTES] {
     let mut header = [0; HEADER_BYTES];
     let length = u32::try_from(payload.len()).expect("the raft node bounds what is unwritten");
     header[..4].copy_from_slice(&length.to_le_bytes());
-    header[4..8].copy_from_slice(&crc32c::crc32c(payload).to_le_bytes());
+    header[4..8].copy_from_slice(&crc32c(payload).to_le_bytes());
     let checksum = header_checksum(segment, offset, &header[..8]);
     header[8..].copy_from_slice(&checksum);
     header
@@ -86,7 +86,7 @@ pub fn within(segment: u64, start: u64, part: &[u8], offset: usize) -> ParsedFra
     }
     let payload = offset + HEADER_BYTES..offset + HEADER_BYTES + length;
     match part.get(payload.clone()) {
-        Some(bytes) if header[4..8] == crc32c::crc32c(bytes).to_le_bytes() => {
+        Some(bytes) if header[4..8] == crc32c(bytes).to_le_bytes() => {
             ParsedFrame::Whole { payload }
         }
         _ => ParsedFrame::Broken { end: payload.end },
