@@ -14,18 +14,37 @@
 //!
 //! What survives is what etcd keeps: each key's value at the compaction point, and the tombstones of
 //! that very revision, for a watch that starts there. A key's index row goes with its last tombstone.
+//!
+//! Replaced versions lie all over the history, and removing one rewrites its block. So the sweep first reads
+//! a *window* of versions, and then removes what it has found, oldest first. The stored position moves only
+//! when a window is done. After a crash the window is read again, and nothing is missed: a version goes no
+//! sooner than the one that it names.
 
 use bytes::Bytes;
+use imbl::OrdSet;
 use quorate_model::{Error, Revision};
 use quorate_proto::quorate::Progress;
 use quorate_runtime::Fault;
 
 use crate::ReadView;
 use crate::database::Table;
+use crate::read::KeyVersion;
 use crate::records::Position;
+use crate::small_bytes::SmallBytes;
 
 /// One step of the sweep reads this much at most, and then lets writes through.
 const SWEEP_BYTES: usize = 4 << 20;
+/// A window ends once it has found enough for so many steps.
+const WINDOW_STEPS: usize = 256;
+
+#[derive(Clone)]
+pub struct SweepWindow {
+    /// The compaction point when it began.
+    compacted: Revision,
+    read_to: Position,
+    is_read: bool,
+    obsolete: OrdSet<Position>,
+}
 
 /// Whether all that a compaction at this revision discards has been removed.
 pub fn is_swept(progress: &Progress, compacted: Revision) -> bool {
@@ -65,40 +84,69 @@ impl ReadView {
 
     /// Returns how many versions it removed.
     pub(crate) fn sweep_step(&mut self, rows: usize) -> Result<usize, Fault> {
-        let compacted = self.compacted();
-        let mut resume_at = Position::start_of(compacted.next());
-        let (mut obsolete, mut bytes) = (Vec::new(), 0);
-        let row_of = |position: Position| (Table::History, Bytes::from(position.encode().to_vec()));
+        let (compacted, read_to, rows) = (self.compacted(), self.sweep_position(), rows.max(1));
+        let fresh = SweepWindow { compacted, read_to, is_read: false, obsolete: OrdSet::new() };
+        let mut window = self.view_mut().sweep.take().unwrap_or(fresh);
+        if !window.is_read {
+            self.read_window(&mut window, rows)?;
+        }
+        let mut removed = 0;
+        while window.is_read
+            && removed < rows
+            && let Some(position) = window.obsolete.remove_min()
+        {
+            self.remove_version(position)?;
+            removed += 1;
+        }
+        if !window.is_read || !window.obsolete.is_empty() {
+            self.view_mut().sweep = Some(window);
+        } else if window.compacted == compacted {
+            self.move_sweep_to(window.read_to);
+        } else {
+            // A compaction has come meanwhile, and what was kept for the earlier one is due too.
+            self.move_sweep_to(window.read_to.min(Position::start_of(window.compacted)));
+        }
+        Ok(removed)
+    }
 
-        for (count, version) in self.versions(self.sweep_position())?.enumerate() {
+    fn read_window(&self, window: &mut SweepWindow, rows: usize) -> Result<(), Fault> {
+        let (compacted, mut bytes) = (window.compacted, 0);
+        for (count, version) in self.versions(window.read_to)?.enumerate() {
             let version = version?;
             let (position, previous) = (version.position, version.previous);
             if position.revision > compacted {
                 break;
             }
-            if count == rows.max(1) || bytes >= SWEEP_BYTES {
-                resume_at = position;
-                break;
+            if count == rows || bytes >= SWEEP_BYTES {
+                window.read_to = position;
+                window.is_read = window.obsolete.len() / WINDOW_STEPS >= rows;
+                return Ok(());
             }
             bytes += version.encoded().len();
             if previous != Position::NONE && previous.revision < compacted {
-                obsolete.push(row_of(previous));
+                window.obsolete.insert(previous);
             }
             if position.tombstone && position.revision < compacted {
-                obsolete.push(row_of(position));
-                let key = version.fields().key;
-                if self.latest(key)? == position {
-                    obsolete.push((Table::Index, Bytes::copy_from_slice(key)));
-                }
+                window.obsolete.insert(position);
             }
         }
+        (window.read_to, window.is_read) = (Position::start_of(compacted.next()), true);
+        Ok(())
+    }
 
-        let removed = obsolete.iter().filter(|(table, _)| *table == Table::History).count();
-        for (table, key) in obsolete {
-            self.set(table, key, None);
+    fn remove_version(&mut self, position: Position) -> Result<(), Fault> {
+        let row_key = position.encode();
+        // An earlier window may have removed it.
+        if position.tombstone
+            && let Some(row) = self.get(Table::History, &row_key)?
+        {
+            let key = Bytes::copy_from_slice(KeyVersion::new(position, row)?.fields().key);
+            if self.latest(&key)? == position {
+                self.set(Table::Index, key, None);
+            }
         }
-        self.move_sweep_to(resume_at);
-        Ok(removed)
+        self.view_mut().active.set(Table::History, SmallBytes::copy(&row_key), None);
+        Ok(())
     }
 
     fn sweep_position(&self) -> Position {

@@ -111,6 +111,9 @@ pub struct Core {
     unflushed_steps: usize,
     unflushed_versions: usize,
     hashing: bool,
+    /// While the hash reads, no page can be used again, so all that a sweep wrote would add to the file.
+    /// One that is already behind goes on, or frequent compactions could stop it for ever.
+    sweep_awaits_hash: bool,
     digesting: bool,
     defragmentations: Defragmentations,
     compaction_waiters: Vec<(AwaitCompaction, Span)>,
@@ -158,6 +161,7 @@ impl Core {
             unflushed_steps: 0,
             unflushed_versions: 0,
             hashing: false,
+            sweep_awaits_hash: false,
             digesting: false,
             defragmentations: Defragmentations::default(),
             compaction_waiters: Vec::new(),
@@ -223,7 +227,7 @@ impl Core {
 
     /// The hash of a compaction has been taken.
     pub(crate) fn hashed(&mut self, hash: KvHash) -> Result<(), Fault> {
-        self.hashing = false;
+        (self.hashing, self.sweep_awaits_hash) = (false, false);
         self.change_view(|view| {
             let kept = &view.hashes[view.hashes.len().saturating_sub(HASHES_KEPT - 1)..];
             view.hashes = [kept, &[hash]].concat().into();
@@ -271,7 +275,8 @@ impl Core {
     /// Each row that goes may rewrite a block, and the log's syncs wait behind the sync of a large flush. So
     /// a flush carries one step, and more only to stay ahead of the writes in it.
     fn sweep_if_due(&mut self, store: &mut ReadView) -> Result<Option<(usize, Duration)>, Fault> {
-        let Some(rows) = self.sweep_wanted.filter(|_| has_room(store)) else { return Ok(None) };
+        let may_sweep = has_room(store) && !self.sweep_awaits_hash;
+        let Some(rows) = self.sweep_wanted.filter(|_| may_sweep) else { return Ok(None) };
         if self.unflushed_steps > 2 * self.unflushed_versions / rows.max(1) {
             self.flush_soon();
             return Ok(None);
@@ -280,9 +285,9 @@ impl Core {
         if !store.needs_sweeping() {
             return Ok(None);
         }
-        self.unflushed_steps += 1;
-        let stopwatch = Stopwatch::start();
-        Ok(Some((store.sweep_step(rows)?, stopwatch.elapsed())))
+        let (stopwatch, removed) = (Stopwatch::start(), store.sweep_step(rows)?);
+        self.unflushed_steps += usize::from(removed > 0);
+        Ok(Some((removed, stopwatch.elapsed())))
     }
 
     fn apply(
@@ -312,7 +317,7 @@ impl Core {
         {
             assert_eq!(index, store.applied().next(), "entries are applied once each, in order");
             let mut span = trace.span("store.apply");
-            let compacted = store.compacted();
+            let (compacted, was_sweeping) = (store.compacted(), store.needs_sweeping());
             if let Action::Auth(_, access) = &action {
                 let earlier = Advanced::Changes(std::mem::take(&mut changes.list));
                 effects.watch.extend([earlier, Advanced::Permissions(access.clone())]);
@@ -344,6 +349,7 @@ impl Core {
                 && !store.is_incomplete()
                 && !std::mem::replace(&mut self.hashing, true)
             {
+                self.sweep_awaits_hash = !was_sweeping;
                 effects
                     .reads
                     .push(ReadJob { store: store.fork()?, task: ReadTask::Hash(compacted) });
@@ -412,7 +418,9 @@ impl Core {
             None => self.defragmentations.next_step(&self.files, &store.view.progress),
             Some(_) => None,
         };
-        if rewrite.is_none() && (!due || store.view.progress == self.durable) {
+        // A step of the sweep may change rows alone.
+        let has_changes = store.view.progress != self.durable || self.unflushed_steps > 0;
+        if rewrite.is_none() && !(due && has_changes) {
             return None;
         }
         (self.unflushed_steps, self.unflushed_versions) = (0, 0);

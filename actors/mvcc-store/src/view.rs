@@ -30,6 +30,7 @@ use quorate_proto::quorate::{Cluster, Progress, Quota};
 use quorate_runtime::Fault;
 
 use crate::bookmarks::Bookmarks;
+use crate::compaction::SweepWindow;
 use crate::database::lmdb::unknown_format;
 use crate::database::{
     Database, DatabaseSize, FORMAT_KEY, FORMAT_VERSION, ReadTxn, RowValue, Scan, Table,
@@ -51,6 +52,8 @@ pub struct View {
     pub active: Overlay,
     pub progress: Progress,
     pub quotas: Quotas,
+    /// The part of a compaction's sweep that is under way. It is never stored.
+    pub sweep: Option<SweepWindow>,
     /// The hashes taken at recent compactions.
     pub hashes: Arc<[KvHash]>,
     /// The digest of the state, as of the last entry that asked for one and has got it.
@@ -136,6 +139,7 @@ impl ReadView {
             active: Overlay::default(),
             progress: Progress::default(),
             quotas: Quotas::default(),
+            sweep: None,
             hashes: Arc::new([]),
             digest: Default::default(),
             bookmarks: Arc::default(),

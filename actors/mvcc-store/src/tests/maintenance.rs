@@ -22,6 +22,11 @@ impl StoreFixture {
         self.apply(Action::Compact(self.store().revision())).unwrap();
     }
 
+    fn sweep_step(&mut self, rows: usize) -> Option<usize> {
+        self.core.sweep(rows);
+        self.advance().swept.map(|(removed, _)| removed)
+    }
+
     fn defragment(&mut self) -> Pending<()> {
         let (reply, done) = Reply::channel();
         self.core.defragment(Defragment { envelope: Envelope::internal(Time::default()), reply });
@@ -115,7 +120,10 @@ fn a_store_rebuilt_from_its_rows_is_the_same_at_every_revision() {
     assert_eq!(rebuilt.lease_keys(LeaseId(1)), original.lease_keys(LeaseId(1)));
     for revision in original.compacted().0..=original.revision().0 {
         assert_eq!(everything(&rebuilt, revision), everything(&original, revision));
-        assert_eq!(rebuilt.hash_kv(Revision(revision)), original.hash_kv(Revision(revision)));
+        assert_eq!(
+            rebuilt.hash_history(Revision(revision)),
+            original.hash_history(Revision(revision))
+        );
     }
 }
 
@@ -193,12 +201,80 @@ fn a_flush_carries_one_step_of_the_sweep_and_more_only_to_stay_ahead_of_its_writ
         fixture.compact_now();
         fixture.start_flush();
         (0..writes).for_each(|_| fixture.put("new", "", 0));
-        let step = |_: &u32| {
-            fixture.core.sweep(10);
-            fixture.advance().swept.is_some()
-        };
-        assert_eq!((0..).take_while(step).count(), expected);
+        let steps = std::iter::from_fn(|| fixture.sweep_step(10));
+        assert_eq!(steps.filter(|removed| *removed > 0).count(), expected);
         while fixture.sweep() {}
         assert_eq!(fixture.rows(Table::History), 1 + writes);
+    }
+}
+
+#[test]
+fn a_sweep_waits_for_its_compactions_hash_unless_it_is_behind_already() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut fixture = StoreFixture::open(dir.path());
+    (0..100).for_each(|_| fixture.put("key", "", 0));
+    for (revision, waits) in [(50, true), (90, false)] {
+        let entry = step(fixture.store().applied().next(), Action::Compact(Revision(revision)));
+        fixture.core.enqueue(ApplyBatch::Entries(vec![entry]));
+        let job = fixture.core.advance().unwrap().reads.pop().unwrap();
+        assert_eq!(fixture.sweep_step(1).is_none(), waits);
+        let ReadOutcome::Hash(hash) = job.run().unwrap() else { panic!("it is no hash") };
+        fixture.core.hashed(hash).unwrap();
+        assert!(fixture.sweep_step(1).is_some());
+    }
+}
+
+#[test]
+fn sweeping_scattered_versions_writes_each_block_once_and_hardly_grows_the_file() {
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(8));
+    let mut fixture = StoreFixture::open(dir.path());
+    for _ in 0..20 {
+        (0..1000)
+            .for_each(|_| fixture.put(rng.random_range(0..8000).to_string(), [7; 100].to_vec(), 0));
+        fixture.flush_all();
+    }
+    let written_bytes = || {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts
+            .split_whitespace()
+            .skip_while(|word| *word != "wchar:")
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let (before, written_before) = (fixture.core.reader().size(), written_bytes());
+    fixture.compact_now();
+    while fixture.sweep() {}
+    fixture.flush_all();
+    let (after, written) = (fixture.core.reader().size(), written_bytes() - written_before);
+    assert!(after.used_bytes < before.used_bytes / 2, "{after:?}");
+    assert!(after.file_bytes < before.file_bytes * 11 / 10, "{before:?} {after:?}");
+    assert!(written < before.used_bytes, "{written} {before:?}");
+}
+
+#[test]
+fn no_crash_or_further_compaction_in_a_sweep_leaves_a_row_behind() {
+    for seed in 0..20 {
+        let (dir, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(seed));
+        let mut fixture = StoreFixture::open(dir.path());
+        fixture.apply(grant(1)).unwrap();
+        for _ in 0..6 {
+            fixture.churn(&mut rng, 150, 10);
+            fixture.put("last", "", 0);
+            fixture.compact_now();
+            fixture.flush_all();
+            for _ in 0..rng.random_range(0..100) {
+                fixture.sweep_step(4);
+                fixture.finish_flush();
+            }
+            if rng.random() {
+                drop(fixture);
+                fixture = StoreFixture::open(dir.path());
+            }
+        }
+        while fixture.sweep() {}
+        let keys = everything(&fixture.store(), 0).len();
+        assert_eq!([Table::History, Table::Index].map(|table| fixture.rows(table)), [keys; 2]);
     }
 }

@@ -59,6 +59,11 @@ impl StoreFixture {
     fn advance(&mut self) -> Effects {
         let mut effects = self.core.advance().unwrap();
         self.flush = self.flush.take().or(effects.flush.take());
+        for job in effects.reads.drain(..) {
+            if let ReadOutcome::Hash(hash) = job.run().unwrap() {
+                self.core.hashed(hash).unwrap();
+            }
+        }
         effects
     }
 
