@@ -27,7 +27,7 @@ pub struct HistoryFlags {
     /// Reads \xNN and \\ in KEY as these commands print them
     #[arg(long)]
     escaped: bool,
-    /// Shows only the newest so many versions [default: all]
+    /// Shows at most this many versions, the newest [default: all]
     #[arg(long)]
     limit: Option<std::num::NonZero<usize>>,
     #[command(flatten)]

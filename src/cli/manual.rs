@@ -9,8 +9,9 @@ use clap_mangen::Man;
 use super::CommandLine;
 use crate::config;
 
-const DESCRIPTION: &str = "Without a command, quorate runs one member of a cluster. Each of its flags is also a key of \
-    the YAML file, and an environment variable: --data-dir is ETCD_DATA_DIR. Started through a link \
+const DESCRIPTION: &str = "Without a command, quorate runs one member of a cluster. Each of its flags is also an \
+    environment variable (--data-dir is ETCD_DATA_DIR) and a key of the YAML file, where TLS and \
+    discovery have sections. Started through a link \
     named etcd or etcdutl, it stands in for that program.";
 
 /// A member's flags are in Go's syntax and are parsed elsewhere. Here they are only described.

@@ -53,12 +53,12 @@ const COMMAND_FLAGS: [&str; 8] =
 
 type CommandResult = Result<ExitCode, Box<dyn Error>>;
 
-/// Without a command, quorate runs a member: see `quorate --help`.
+/// Without a command, quorate runs a member: see `quorate --help`. To read and write keys, use etcdctl.
 #[derive(Parser)]
 #[command(name = "quorate")]
 struct CommandLine {
     /// The format of the output
-    #[arg(short, long, global = true, default_value = "simple")]
+    #[arg(short, long, global = true, default_value = "simple", display_order = 900)]
     write_out: Format,
     /// Has no effect: a file that is in use is refused at once
     #[arg(long, global = true, hide = true)]
@@ -124,7 +124,7 @@ enum Command {
     },
     /// Prints a shell's completion script
     Completion { shell: clap_complete::Shell },
-    /// Prints the man page, in roff
+    /// Prints the man page, in roff; to read it: quorate manual | man -l -
     Manual,
     /// Prints the version
     Version,

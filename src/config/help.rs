@@ -8,8 +8,8 @@ const SUMMARY: &str = "\
 Usage: quorate [FLAGS]    runs one member of a cluster, as etcd does
        quorate COMMAND    such as console, check, snapshot, undo or limit; `quorate help` lists all
 
-With no flags, one member serves on localhost:2379 from ./default.etcd. Each flag is also a key of
-the YAML file, and an environment variable: --data-dir is ETCD_DATA_DIR.
+With no flags, one member serves on localhost:2379 from ./default.etcd. Each flag is also an environment
+variable (--data-dir is ETCD_DATA_DIR) and a key of the YAML file, where TLS and discovery have sections.
 ";
 
 const COMMON_FLAGS: &str = "

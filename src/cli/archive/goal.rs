@@ -11,7 +11,7 @@ pub struct GoalFlags {
     /// The moment at which this revision was made
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(1..))]
     to_revision: Option<i64>,
-    /// That time: RFC 3339, a local time such as "2026-03-01 14:05" or "14:05", or "10m ago"
+    /// The point in time: RFC 3339, a local time such as "2026-03-01 14:05" or "14:05", or "10m ago"
     #[arg(long, value_name = "T", value_parser = |text: &str| parse_time(text, &ZonedDateTime::now()))]
     to_time: Option<u64>,
 }

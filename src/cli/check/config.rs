@@ -43,6 +43,9 @@ impl CheckConfig {
                 _ => {}
             }
         }
+        if settings.force_new_cluster {
+            warnings.push("force-new-cluster removes every other member at each start".into());
+        }
         for warning in warnings {
             eprintln!("Warning: {}", printable(&warning));
         }

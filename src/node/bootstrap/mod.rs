@@ -200,7 +200,7 @@ fn open(
     if settings.force_new_cluster {
         log.append(&recovered_log.force_new_cluster(id, cluster, applied, rand::random()))?;
         tracing::warn!(
-            "--force-new-cluster has removed every other member; take the flag away now, or the \
+            "--force-new-cluster has removed every other member; take it off the command line or out of the file now, or the \
              next start will do so again"
         );
     }

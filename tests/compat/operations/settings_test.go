@@ -136,3 +136,9 @@ func TestALowLimitOnAddressSpaceIsNamed(t *testing.T) {
 	require.False(t, started)
 	require.Contains(t, output, "ulimit -v")
 }
+
+func TestCheckConfigWarnsOfAForcedNewClusterThatWasLeftInTheFile(t *testing.T) {
+	output, valid := checkConfig(t, "force-new-cluster: true\n", "--skip-files")
+	require.True(t, valid, output)
+	require.Contains(t, output, "Warning: force-new-cluster removes every other member at each start")
+}
