@@ -33,7 +33,11 @@ const ONE_LOGGER: &str = "there is one logger, which writes zap's formats";
 
 pub const RETIRED: &[Setting] = &[
     inert("max-snapshots", Scalar, "the database is the only snapshot"),
-    inert("max-wals", Scalar, "a log segment is removed as soon as nothing needs it"),
+    inert(
+        "max-wals",
+        Scalar,
+        "snapshot-count and snapshot-catchup-entries decide how much of the log is kept",
+    ),
     inert("backend-batch-interval", Scalar, FLUSHES),
     inert("backend-batch-limit", Scalar, FLUSHES),
     inert("backend-bbolt-freelist-type", Scalar, NO_BOLT),

@@ -85,9 +85,9 @@ settings! {
     "listen-client-urls" => listen_client_urls: Vec<Url> = "http://localhost:2379";
     /// The client URLs that the member list shows. Unset: those listened on.
     "advertise-client-urls" => advertise_client_urls: Vec<String> = "";
-    /// Further places to serve the JSON gateway, health and metrics, but not gRPC.
+    /// Additional URLs on which to serve the JSON gateway, health and metrics, but not gRPC.
     "listen-client-http-urls" => listen_client_http_urls: Vec<Url> = "";
-    /// Further places to serve /metrics and the probes, and nothing else.
+    /// Additional URLs on which to serve /metrics and the probes, and nothing else.
     "listen-metrics-urls" => listen_metrics_urls: Vec<Url> = "";
     /// Where to listen for peers.
     "listen-peer-urls" => listen_peer_urls: Vec<Url> = "http://localhost:2380";
@@ -173,7 +173,7 @@ settings! {
     "initial-election-tick-advance" => initial_election_tick_advance: bool = "true";
     /// A member asks whether it would win before it starts an election.
     "pre-vote" => pre_vote: bool = "true";
-    /// The log is trimmed whenever it can lose this many entries.
+    /// Old log entries are deleted once this many, or 64 MiB of them, are no longer needed.
     "snapshot-count" => snapshot_count: u64 = "10000";
     /// How many entries are kept so that a member that is behind needs no snapshot.
     "snapshot-catchup-entries" => snapshot_catchup_entries: u64 = "5000";
