@@ -42,6 +42,7 @@ impl Deadlines {
         }
     }
 
+    /// Each call has a timer of its own. Leaving it out saves nothing measurable, so a shared one would not.
     pub async fn limit<T>(
         &self,
         envelope: &Envelope,

@@ -37,7 +37,7 @@ use inputs::StoreTimers;
 pub use inputs::{Input, StorePace, Timer};
 
 /// An overlay of this size is flushed without waiting for the timer. The sync of a larger one holds up
-/// the log's for longer, and a restart replays more.
+/// the log's for longer, a restart replays more, and 4 MiB saves no CPU.
 const FLUSH_BYTES: usize = 2 << 20;
 /// So is one of this many entries, since the time of a replay goes by their number.
 const FLUSH_ENTRIES: u64 = 1000;

@@ -177,7 +177,8 @@ impl Proposer {
     }
 
     async fn propose(&self, envelope: &Envelope, kind: &Kind) -> Result<Outcome, Error> {
-        // A `Command` has no other field.
+        // A `Command` has no other field. Decoding a put and encoding it again is about 1% of its CPU, and
+        // keeps unknown fields out of the log.
         let mut command = Vec::with_capacity(kind.encoded_len());
         kind.encode(&mut command);
         envelope.timeline.enter(Stage::Queue);

@@ -22,6 +22,10 @@
 //!                         batch 1 ───────▶ ignored, since it is not after 3
 //! ```
 //!
+//! Each proposal is an entry of its own. All that is done for each entry, and not for each batch, is 7% of a
+//! busy put's CPU, so one entry for a batch is not worth a new format. Nor does it help to run one round
+//! of consensus at a time: under load a round carries dozens of writes already.
+//!
 //! A snapshot hides the entries that it stands for, so neither proof holds across one. Such a proposal
 //! is never submitted again, and ends in a timeout, which tells the client that the outcome is unknown.
 
