@@ -31,20 +31,12 @@ use crate::database::Table;
 use crate::read::KeyVersion;
 use crate::records::Position;
 use crate::small_bytes::SmallBytes;
+use crate::view::SweepWindow;
 
 /// One step of the sweep reads this much at most, and then lets writes through.
 const SWEEP_BYTES: usize = 4 << 20;
 /// A window ends once it has found enough for so many steps.
 const WINDOW_STEPS: usize = 256;
-
-#[derive(Clone)]
-pub struct SweepWindow {
-    /// The compaction point when it began.
-    compacted: Revision,
-    read_to: Position,
-    is_read: bool,
-    obsolete: OrdSet<Position>,
-}
 
 /// Whether all that a compaction at this revision discards has been removed.
 pub fn is_swept(progress: &Progress, compacted: Revision) -> bool {

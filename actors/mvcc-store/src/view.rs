@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use imbl::OrdSet;
 use prost::Message;
 use quorate_messages::auth::AuthRecord;
 use quorate_model::{LogIndex, Revision, Term};
@@ -30,7 +31,6 @@ use quorate_proto::quorate::{Cluster, Progress, Quota};
 use quorate_runtime::Fault;
 
 use crate::bookmarks::Bookmarks;
-use crate::compaction::SweepWindow;
 use crate::database::lmdb::unknown_format;
 use crate::database::{
     Database, DatabaseSize, FORMAT_KEY, FORMAT_VERSION, ReadTxn, RowValue, Scan, Table,
@@ -38,7 +38,7 @@ use crate::database::{
 use crate::overlay::Overlay;
 use crate::pacing::ReadWork;
 use crate::quotas::{QUOTA_ROWS, Quotas};
-use crate::records::{CLUSTER_KEY, PROGRESS_KEY, damaged_row};
+use crate::records::{CLUSTER_KEY, PROGRESS_KEY, Position, damaged_row};
 use crate::small_bytes::SmallBytes;
 
 #[derive(Clone)]
@@ -52,13 +52,22 @@ pub struct View {
     pub active: Overlay,
     pub progress: Progress,
     pub quotas: Quotas,
-    /// The part of a compaction's sweep that is under way. It is never stored.
     pub sweep: Option<SweepWindow>,
     /// The hashes taken at recent compactions.
     pub hashes: Arc<[KvHash]>,
     /// The digest of the state, as of the last entry that asked for one and has got it.
     pub digest: (LogIndex, u32),
     pub bookmarks: Arc<Bookmarks>,
+}
+
+/// The part of a compaction's sweep that is under way. It is never stored.
+#[derive(Clone)]
+pub struct SweepWindow {
+    /// The compaction point when it began.
+    pub compacted: Revision,
+    pub read_to: Position,
+    pub is_read: bool,
+    pub obsolete: OrdSet<Position>,
 }
 
 /// The hash of the keys' history from `compacted` to `revision`.
