@@ -119,7 +119,9 @@ impl Core {
             }
         }
         let mut effects = self.advance()?;
-        if effects.sweep && !std::mem::replace(&mut self.timers.sweep_is_set, true) {
+        // A step that is held back is tried again at every input, and the hash's result is one.
+        let needs_timer = effects.sweep && !(self.sweep_awaits_hash && self.sweep_wanted.is_some());
+        if needs_timer && !std::mem::replace(&mut self.timers.sweep_is_set, true) {
             timers.push((Timer::Sweep, self.timers.pace.sweep_pause));
         }
         (effects.timers, effects.scrubbed) = (timers, scrubbed);

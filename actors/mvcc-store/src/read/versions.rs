@@ -168,6 +168,7 @@ impl ReadView {
         mut visit: impl FnMut(&[u8], Position) -> Result<ControlFlow<()>, Fault>,
     ) -> Result<(), Fault> {
         self.each_index_row(range, |key, row| {
+            // In a scan nearly every key is wanted at its latest version, which needs no search.
             let found = match row.latest() {
                 latest if latest < end => latest.holds_a_value().then_some(latest),
                 _ => self.last_before(row, end)?,
