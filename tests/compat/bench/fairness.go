@@ -30,9 +30,11 @@ type flood struct {
 
 const floodPrefix = "flood/"
 
+// This flood asks the store for nothing, so it shows what the kernel's scheduler adds to the others.
+const busyProcessors = "busy processors"
+
 var floods = map[string]flood{
-	// This one asks the store for nothing, so it shows what the kernel's scheduler adds to the others.
-	"busy processors": {clients: runtime.NumCPU(), request: func(context.Context, *clientv3.Client, int64) error { return nil }},
+	busyProcessors: {clients: runtime.NumCPU(), request: func(context.Context, *clientv3.Client, int64) error { return nil }},
 	"1,000 writers": {clients: 1000, request: func(ctx context.Context, client *clientv3.Client, n int64) error {
 		_, err := client.Put(ctx, fmt.Sprint(floodPrefix, n%100_000), strings.Repeat("v", valueBytes))
 		return err
@@ -108,14 +110,19 @@ func (b besideFlood) run(ctx context.Context, _ cluster.Programs, c *cluster.Clu
 	began := time.Now()
 	beside, err := lightLatencies(ctx, light)
 	rate := (count() - leadCount) / time.Since(began).Seconds()
-	return measurement{
+	figures := measurement{
 		{"put p99 alone, ms", alone[0], 2, false},
 		{"put p99 beside it, ms", beside[0], 2, false},
 		{"get p99 alone, ms", alone[1], 2, false},
 		{"get p99 beside it, ms", beside[1], 2, false},
-		{"the flood's requests/s, alone", leadCount / floodLead.Seconds(), 1, true},
-		{"the flood's requests/s, beside it", rate, 1, true},
-	}, err
+	}
+	if b.flood == busyProcessors {
+		return figures, err
+	}
+	return append(figures,
+		figure{"the flood's requests/s, alone", leadCount / floodLead.Seconds(), 1, true},
+		figure{"the flood's requests/s, beside it", rate, 1, true},
+	), err
 }
 
 func (f flood) fill(ctx context.Context, client *clientv3.Client) error {

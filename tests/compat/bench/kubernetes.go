@@ -34,18 +34,19 @@ func (k kubernetes) on(c *cluster.Cluster) *kubeload.Cluster {
 	return &load
 }
 
-// run lasts for two compactions, at an apiserver's interval.
+// run measures the third of an apiserver's intervals, the first whose compaction frees a whole interval's history.
 func (k kubernetes) run(ctx context.Context, _ cluster.Programs, c *cluster.Cluster) (measurement, error) {
 	load := k.on(c)
 	if err := load.Grow(ctx, k.nodes); err != nil {
 		return nil, err
 	}
 	var last measurement
-	for _, period := range []time.Duration{time.Minute, 5 * time.Minute, 5 * time.Minute} {
-		figures, _, err := runPeriod(ctx, c, load, period)
+	for range 3 {
+		figures, _, err := runPeriod(ctx, c, load, 5*time.Minute)
 		if last = figures; err != nil {
 			return nil, err
 		}
+		log.Printf("    %d nodes; %v", k.nodes, figures)
 	}
 	return last, nil
 }

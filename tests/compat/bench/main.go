@@ -101,7 +101,10 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 	if r.against != nil {
 		servers[0].name, servers[0].program, servers[0].experiment = "baseline", b.programs.Quorate, r.against
 	}
-	if r.quorateOnly || r.isLong() || b.alone {
+	if r.forEtcd != nil {
+		servers[0].experiment = r.forEtcd
+	}
+	if r.quorateOnly || (r.isLong() && r.forEtcd == nil) || b.alone {
 		servers = servers[1:]
 	}
 
@@ -124,6 +127,10 @@ func (b bench) compare(ctx context.Context, r row) (result, error) {
 				m, err := b.measure(ctx, server.program, server.experiment)
 				if err != nil {
 					return fmt.Errorf("%s: %w", server.name, err)
+				}
+				if r.against != nil {
+					// Two clusters share the device, whose count tells nothing of either.
+					m = slices.DeleteFunc(m, func(f figure) bool { return f.name == writtenFigure })
 				}
 				log.Printf("%s, round %d, %s: %v", r.name, round+1, server.name, m)
 				*server.rounds = append(*server.rounds, m)

@@ -20,9 +20,11 @@ type row struct {
 	// against, if set, is run on Quorate in the place of etcd, and at the same time: the difference
 	// is smaller than the machine's drift from one turn to the next.
 	against experiment
+	// forEtcd, if set, is what etcd runs instead.
+	forEtcd experiment
 }
 
-// isLong is for a row that runs only when it is asked for, once, and on Quorate alone.
+// isLong is for a row that runs only when it is asked for, once, and on etcd only if it has a forEtcd.
 func (r row) isLong() bool { return strings.HasPrefix(r.name, "long: ") }
 
 // This row needs a cgroup, so it too runs only when it is asked for.
@@ -103,7 +105,7 @@ func (s sizes) rows() []row {
 		{name: "put with the audit log, 1,000 clients (left: Quorate without)", experiment: audited{busy}, against: busy},
 		{name: "put with a continuous backup, 1,000 clients (left: Quorate without)", experiment: backedUp{longBusy}, against: longBusy},
 		{name: "put with encryption, 1,000 clients (left: Quorate without)", experiment: encrypted{longBusy}, against: longBusy},
-		{name: "light client beside busy processors", experiment: besideFlood{"busy processors", false}},
+		{name: "light client beside busy processors", experiment: besideFlood{busyProcessors, false}},
 		{name: "light client beside 1,000 writers", experiment: besideFlood{"1,000 writers", false}},
 		{name: "light client beside 1,000 writers on another member", experiment: besideFlood{"1,000 writers", true}},
 		{name: "light client beside 1,000 readers", experiment: besideFlood{"1,000 readers", false}},
@@ -124,7 +126,10 @@ func (s sizes) rows() []row {
 		{name: "long: ten million keys of 1 KB, one member", experiment: growth{restart{Keys: 10_000_000, Versions: 1, ValueBytes: 1000}}},
 		{name: "long: 100,000 leases over 10,000 connections, one member", experiment: clientLoad{1, 10_000, 10_000, 100_000, manyLeases}},
 		{name: fmt.Sprintf("long: restore of %d puts from a continuous backup", scaled(3_600_000)), experiment: restoredChanges(scaled(3_600_000))},
-		{name: fmt.Sprintf("long: Kubernetes of %d nodes", scaled(50_000)), experiment: kubernetes{scaled(50_000), true}},
+		{
+			name:       fmt.Sprintf("long: Kubernetes of %d nodes (left: etcd with a third of them)", scaled(50_000)),
+			experiment: kubernetes{scaled(50_000), true}, forEtcd: kubernetes{scaled(50_000) / 3, true},
+		},
 		{name: "long: etcdctl check perf at size m", experiment: checkPerf("m")},
 		{name: fmt.Sprintf("long: %d minutes of steady writes", s.minutes), experiment: steady(s.minutes)},
 	}, storageRows(), unusualRows(scaled))

@@ -94,11 +94,11 @@ func size(ctx context.Context, m *cluster.Member) (measurement, error) {
 	}, err
 }
 
-// ioBytes is a count from /proc/PID/io.
-func ioBytes(m *cluster.Member, field string) (bytes float64, err error) {
+// readBytes is what the member has had read from the disk.
+func readBytes(m *cluster.Member) (bytes float64, err error) {
 	counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", m.PID()))
 	if err == nil {
-		_, rest, _ := strings.Cut(string(counts), "\n"+field+":")
+		_, rest, _ := strings.Cut(string(counts), "\nread_bytes:")
 		_, err = fmt.Sscan(rest, &bytes)
 	}
 	return bytes, err
@@ -106,7 +106,10 @@ func ioBytes(m *cluster.Member, field string) (bytes float64, err error) {
 
 func overwrite(ctx context.Context, m *cluster.Member, history snapshot.Synthetic) (measurement, error) {
 	const seconds, txnsPerSecond = 60, 2000 / putsPerTxn
-	before, err := ioBytes(m, "write_bytes")
+	var err error
+	// What the restore wrote is no part of it.
+	unix.Sync()
+	before := diskWrites(m.Dir())
 	ticks := time.Tick(time.Second / txnsPerSecond)
 	for n := 0; n < seconds*txnsPerSecond && err == nil; n++ {
 		// One from each part of the keys, since a transaction may not put a key twice.
@@ -117,8 +120,7 @@ func overwrite(ctx context.Context, m *cluster.Member, history snapshot.Syntheti
 		<-ticks
 		err = putAll(ctx, m, history.ValueBytes, 0, keys)
 	}
-	after, afterErr := ioBytes(m, "write_bytes")
-	return measurement{{name: "written, MiB", value: (after - before) / (1 << 20)}}, errors.Join(err, afterErr)
+	return measurement{{name: writtenFigure, value: (diskWrites(m.Dir()) - before) / (1 << 20)}}, err
 }
 
 func readOld(ctx context.Context, m *cluster.Member, history snapshot.Synthetic) (measurement, error) {
@@ -197,9 +199,9 @@ func getCold(ctx context.Context, m *cluster.Member, history snapshot.Synthetic)
 	if err := errors.Join(stopAndEvict(m), m.Start(), awaitHealthyAtLength(ctx, m)); err != nil {
 		return nil, err
 	}
-	before, beforeErr := ioBytes(m, "read_bytes")
+	before, beforeErr := readBytes(m)
 	_, err := inParallel(1, gets, restart(history).getAtRandom(ctx, m))
-	after, afterErr := ioBytes(m, "read_bytes")
+	after, afterErr := readBytes(m)
 	return measurement{
 		{name: "read at the start, MiB", value: before / (1 << 20), decimals: 1},
 		{name: "read per get, KiB", value: (after - before) / 1024 / gets, decimals: 1},

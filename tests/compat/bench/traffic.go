@@ -82,7 +82,7 @@ func (r report) figures(unit string, count int, before, after usage) measurement
 		{name: unit + "s/s", value: r.requestsPerSecond, higherIsBetter: true},
 		{name: "p99, ms", value: r.p99Milliseconds, decimals: 1},
 		{name: "peak memory, MiB", value: after.peakMebibytes()},
-		{name: "written, MiB", value: (after.writtenBytes - before.writtenBytes) / (1 << 20)},
+		{name: writtenFigure, value: (after.writtenBytes - before.writtenBytes) / (1 << 20)},
 	}
 }
 

@@ -48,6 +48,8 @@ func statusKibibytes(pid int, field string) (size int, err error) {
 	return size, err
 }
 
+const writtenFigure = "written, MiB"
+
 // diskWrites is what the whole device under a folder has taken, or zero if there is no one device. A
 // process's own count will not do, since it includes all of each large page that it has changed.
 func diskWrites(dir string) float64 {
