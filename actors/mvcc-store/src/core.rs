@@ -462,6 +462,6 @@ impl Core {
         effects.progress = std::mem::take(&mut self.progress_reports);
         effects.status = status(store, self.announced_index);
         effects.defragmenting = self.defragmentations.is_running();
-        effects.sweep = store.needs_sweeping() && self.close.is_none();
+        effects.sweep = store.needs_sweeping();
     }
 }

@@ -120,7 +120,8 @@ impl Core {
         }
         let mut effects = self.advance()?;
         // A step that is held back is tried again at every input, and the hash's result is one.
-        let needs_timer = effects.sweep && !(self.sweep_awaits_hash && self.sweep_wanted.is_some());
+        let awaits_hash = self.sweep_awaits_hash && self.sweep_wanted.is_some();
+        let needs_timer = effects.sweep && !awaits_hash && self.close.is_none();
         if needs_timer && !std::mem::replace(&mut self.timers.sweep_is_set, true) {
             timers.push((Timer::Sweep, self.timers.pace.sweep_pause));
         }

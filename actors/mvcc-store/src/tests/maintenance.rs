@@ -225,6 +225,16 @@ fn a_sweep_waits_for_its_compactions_hash_unless_it_is_behind_already() {
 }
 
 #[test]
+fn a_sweep_that_a_stop_interrupts_is_not_reported_as_finished() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut fixture, (reply, _closed)) = (StoreFixture::open(dir.path()), Reply::channel());
+    (0..100).for_each(|_| fixture.put("key", "", 0));
+    fixture.compact_now();
+    let effects = fixture.core.handle(crate::core::Input::Close(reply)).unwrap();
+    assert!(effects.sweep && effects.timers.is_empty());
+}
+
+#[test]
 fn sweeping_scattered_versions_writes_each_block_once_and_hardly_grows_the_file() {
     let (dir, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(8));
     let mut fixture = StoreFixture::open(dir.path());
