@@ -10,8 +10,10 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sync/errgroup"
@@ -51,11 +53,13 @@ func main() {
 	flag.StringVar(&b.cgroup, "cgroup", "", "a `directory` of the memory controller, in which the row '^scarce' makes a group")
 	flag.StringVar(&b.floor, "floor", "", "the server that does no work")
 	flag.StringVar(&b.chart, "chart", "", "draw the CPU per request into this SVG `file`")
-	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put'; the long rows run only if picked, as by '^long'")
+	filter := flag.String("rows", "", "run only the rows whose name matches this `regexp`, such as '^put'; the long rows run only if picked, as by '^long'; one that matches nothing lists them all")
 	flag.Parse()
-	if flag.NArg() > 0 || b.rounds < 1 || !b.areValid() {
-		flag.Usage()
-		os.Exit(2)
+	if flag.NArg() > 0 {
+		log.Fatalf("unexpected argument %q; --rows picks rows", flag.Arg(0))
+	}
+	if b.rounds < 1 || !b.areValid() {
+		log.Fatal("--rounds, --scale, --permissions, --cycles, --megabytes and --minutes must be above zero")
 	}
 	if err := b.run(*filter); err != nil {
 		log.Fatal(err)
@@ -67,24 +71,32 @@ func (b bench) run(filter string) error {
 	if err != nil {
 		return err
 	}
+	if b.cgroup == "" && slices.ContainsFunc(selected, func(r row) bool { return r.name == scarceMemoryRow }) {
+		return fmt.Errorf("the row %q needs --cgroup", scarceMemoryRow)
+	}
+	if _, err := os.Stat(filepath.Dir(b.chart)); err != nil {
+		return fmt.Errorf("--chart: %w", err)
+	}
 	if b.programs, err = cluster.FindPrograms(); err != nil {
 		return err
 	}
 	if err := prepareDir(b.dir); err != nil {
 		return err
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 
 	var results []result
 	for _, r := range selected {
 		result, err := b.compare(ctx, r)
-		if err != nil {
+		if ctx.Err() != nil {
+			return errors.New("interrupted")
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", r.name, err)
 		}
 		results = append(results, result)
 	}
-	printTable(os.Stdout, results, b.rounds)
+	printTable(os.Stdout, results)
 	if b.chart == "" {
 		return nil
 	}
@@ -151,11 +163,15 @@ func selectRows(rows []row, filter string) ([]row, error) {
 	if err != nil {
 		return nil, err
 	}
+	var names []string
+	for _, r := range rows {
+		names = append(names, r.name)
+	}
 	selected := slices.DeleteFunc(rows, func(r row) bool {
 		return !pattern.MatchString(r.name) || (filter == "" && (r.isLong() || r.name == scarceMemoryRow))
 	})
 	if len(selected) == 0 {
-		return nil, errors.New("no row matches --rows")
+		return nil, fmt.Errorf("--rows matches none of these:\n%s", strings.Join(names, "\n"))
 	}
 	return selected, nil
 }

@@ -21,9 +21,6 @@ import (
 func withScarceMemory(cgroup string) storageCost {
 	history := snapshot.Synthetic{Keys: 100_000, Versions: 1, ValueBytes: 10_000}
 	return storageCost{history, func(ctx context.Context, m *cluster.Member, history snapshot.Synthetic) (_ measurement, err error) {
-		if cgroup == "" {
-			return nil, errors.New("this row needs --cgroup")
-		}
 		group, err := os.MkdirTemp(cgroup, "bench")
 		if err != nil {
 			return nil, err

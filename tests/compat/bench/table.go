@@ -12,7 +12,7 @@ type result struct {
 	etcd, quorate, floor []measurement
 }
 
-func printTable(out io.Writer, results []result, rounds int) {
+func printTable(out io.Writer, results []result) {
 	fmt.Fprintln(out, "| Workload | Measure | etcd | Quorate | Floor | Ratio |")
 	fmt.Fprintln(out, "|---|---|--:|--:|--:|--:|")
 	for _, r := range results {
@@ -26,7 +26,7 @@ func printTable(out io.Writer, results []result, rounds int) {
 			label = ""
 		}
 	}
-	fmt.Fprintf(out, "\nA ratio above 1 favours Quorate. A figure with ± is the median of %d rounds and half of their range; fsync on; CPU and memory are summed over the members unless one is named.\n", rounds)
+	fmt.Fprintln(out, "\nA ratio above 1 favours Quorate. A figure with ± is the median of the rounds and half of their range; fsync on; CPU and memory are summed over the members unless one is named.")
 }
 
 func cell(rounds []measurement, index int) string {

@@ -16,7 +16,7 @@ func TestTheTableHasMediansAndRatiosThatFavourTheBetterServer(t *testing.T) {
 	printTable(&table, []result{
 		{"both", []measurement{round(10, 9), round(90, 1), round(20, 8)}, []measurement{round(40, 2), round(40, 2), round(1, 2)}, []measurement{round(99, 1)}},
 		{"one", nil, []measurement{round(2, 1), round(4, 2)}, nil},
-	}, 3)
+	})
 	require.Contains(t, table.String(), "| both | rate | 20 ±200% | 40 ±49% | 99 | 2.00× |\n|  | delay | 8.0 ±50% | 2.0 ±0% | 1.0 | 4.00× |\n| one | rate |  | 3 ±33% |  |  |\n")
 }
 
