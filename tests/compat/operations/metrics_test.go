@@ -17,7 +17,6 @@ import (
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
-	"quorate/tests/compat/cluster/writeload"
 )
 
 // A family is a metric's type, its labels' names and its buckets' bounds.
@@ -132,10 +131,17 @@ func TestProbesAnswerAsEtcdsDo(t *testing.T) {
 
 func TestGoToolPprofOpensAProfile(t *testing.T) {
 	m := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 1, Settings: cluster.Settings{"enable-pprof": true}}).Members[0]
-	load := writeload.Start(t, writeload.Through(m.Conn()), writeload.Through(m.Conn()))
+	// There is one sample for each 10 ms of work, so calls with pauses between them might leave none.
+	busy, stop := context.WithCancel(t.Context())
+	defer stop()
+	go func() {
+		for busy.Err() == nil {
+			_, _ = pb.NewKVClient(m.Conn()).Range(busy, &pb.RangeRequest{Key: []byte("key")})
+		}
+	}()
 	status, profile := get(t, m, "/debug/pprof/profile?seconds=2")
+	stop()
 	require.Equal(t, 200, status, profile)
-	require.Empty(t, load.Stop())
 	file := filepath.Join(t.TempDir(), "profile")
 	require.NoError(t, os.WriteFile(file, []byte(profile), 0o600))
 	top, succeeded := run(t, "go", "tool", "pprof", "-top", "-cum", "-nodefraction=0", file)
