@@ -246,6 +246,14 @@ impl World {
         }
     }
 
+    pub(crate) fn has_swept(&self) -> Result<(), &'static str> {
+        let process = |id: &u64| self.hosts[&MemberId(*id)].process.as_ref();
+        if self.model.members.keys().filter_map(process).any(|process| process.is_sweeping) {
+            return Err("a compaction does not end");
+        }
+        Ok(())
+    }
+
     pub(crate) fn is_settled(&self) -> Result<(), &'static str> {
         let require = |holds: bool, otherwise| if holds { Ok(()) } else { Err(otherwise) };
         require(self.clients.iter().all(|client| client.is_done), "a client gets no answer")?;
@@ -262,7 +270,6 @@ impl World {
                 process.published.store.applied == self.model.index(),
                 "a member does not catch up",
             )?;
-            require(!process.is_sweeping, "a compaction does not end")?;
         }
         require(
             self.watchers.iter().all(|w| w.has_seen_all(&self.model)),

@@ -22,6 +22,8 @@ use crate::watchers::WatchClient;
 
 /// A healed cluster has this long to elect a leader, catch up, and expire every lease.
 const SETTLING_MAX: Duration = Duration::from_secs(60);
+/// At the slowest pace a sweep takes a tick for each version: a step to read it, and one to remove it.
+const SWEEPING_MAX: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Statistics {
@@ -109,8 +111,17 @@ impl World {
     /// Heals everything, and checks that the cluster makes progress and its members end up equal.
     pub fn settle(mut self) -> Statistics {
         self.heal();
-        let give_up_at = self.now + SETTLING_MAX;
-        while let Err(why) = self.is_settled() {
+        self.run_until(SETTLING_MAX, Self::is_settled);
+        self.run_until(SWEEPING_MAX, |world| world.is_settled().and(world.has_swept()));
+        self.check_acknowledged();
+        self.check_members_are_equal();
+        self.count("runs", format_args!(""));
+        self.statistics
+    }
+
+    fn run_until(&mut self, duration_max: Duration, holds: fn(&Self) -> Result<(), &'static str>) {
+        let give_up_at = self.now + duration_max;
+        while let Err(why) = holds(self) {
             assert!(
                 self.now < give_up_at,
                 "the cluster does not settle: {why}\n{}",
@@ -118,10 +129,6 @@ impl World {
             );
             self.run_for(Duration::from_millis(250));
         }
-        self.check_acknowledged();
-        self.check_members_are_equal();
-        self.count("runs", format_args!(""));
-        self.statistics
     }
 
     pub(crate) fn at(&mut self, time: Duration, event: impl FnOnce(&mut Self) + 'static) {

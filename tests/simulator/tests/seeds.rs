@@ -45,6 +45,11 @@ fn the_rest_of_two_hundred_seeds_pass() {
 }
 
 #[test]
+fn a_sweep_at_the_slowest_pace_ends() {
+    assert!(run(61_182).of("steps of sweeps") > 1_600);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 200..210 {
         assert_eq!(run(seed), run(seed));

@@ -200,6 +200,9 @@ impl World {
             self.model.check_store(&store);
             self.count("snapshots installed", format_args!("{id} at {}", store.applied()));
         }
+        if let Some((removed, _)) = effects.swept {
+            self.count("steps of sweeps", format_args!("{removed} removed at {id}"));
+        }
         self.model.check_revision(effects.status.applied, effects.status.revision);
         self.model.check_quotas(effects.status.applied, quotas);
 
