@@ -17,6 +17,7 @@ import (
 
 	"quorate/tests/compat/cluster"
 	"quorate/tests/compat/cluster/clustertest"
+	"quorate/tests/compat/cluster/writeload"
 )
 
 // A family is a metric's type, its labels' names and its buckets' bounds.
@@ -131,7 +132,8 @@ func TestProbesAnswerAsEtcdsDo(t *testing.T) {
 
 func TestGoToolPprofOpensAProfile(t *testing.T) {
 	m := clustertest.Start(t, cluster.Config{Program: clustertest.Programs(t).Quorate, Size: 1, Settings: cluster.Settings{"enable-pprof": true}}).Members[0]
-	// There is one sample for each 10 ms of work, so calls with pauses between them might leave none.
+	load := writeload.Start(t, writeload.Through(m.Conn()), writeload.Through(m.Conn()))
+	// There is one sample for each 10 ms of work, so those writers alone, who pause, might leave none.
 	busy, stop := context.WithCancel(t.Context())
 	defer stop()
 	go func() {
@@ -142,6 +144,7 @@ func TestGoToolPprofOpensAProfile(t *testing.T) {
 	status, profile := get(t, m, "/debug/pprof/profile?seconds=2")
 	stop()
 	require.Equal(t, 200, status, profile)
+	require.Empty(t, load.Stop())
 	file := filepath.Join(t.TempDir(), "profile")
 	require.NoError(t, os.WriteFile(file, []byte(profile), 0o600))
 	top, succeeded := run(t, "go", "tool", "pprof", "-top", "-cum", "-nodefraction=0", file)
