@@ -202,9 +202,9 @@ impl LmdbFile {
 
     /// Writes nothing, and leaves every other fault for [`Self::open`] to find.
     pub fn check_key(path: &Path, keys: &Keyring) -> Result<(), KeyError> {
-        let found = audit::check_meta_pages(path).and_then(|()| {
-            blocks_and_key(&map(path, EnvFlags::READ_ONLY | EnvFlags::NO_LOCK).map_err(read_error)?)
-        });
+        let flags = EnvFlags::READ_ONLY | EnvFlags::NO_LOCK | EnvFlags::NO_READ_AHEAD;
+        let found = audit::check_meta_pages(path)
+            .and_then(|()| blocks_and_key(&map(path, flags).map_err(read_error)?));
         found.map_or(Ok(()), |(_, key)| keys.find(key).map(drop))
     }
 

@@ -160,6 +160,32 @@ fn a_commit_that_fails_after_some_of_its_transactions_leaves_no_trace() {
 }
 
 #[test]
+fn opening_a_file_that_is_not_in_memory_reads_little_of_it() {
+    let read_bytes = || -> u64 {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts.lines().find_map(|line| line.strip_prefix("read_bytes: ")?.parse().ok()).unwrap()
+    };
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    let rows = (0..20_000u32).map(|n| (n.to_be_bytes().to_vec(), Some(vec![1; 1000])));
+    create(&path).commit(&mut mutations(Table::History, &rows.collect())).unwrap();
+    let open = || {
+        LmdbFile::check_key(&path, &Default::default()).unwrap();
+        let file = LmdbFile::open(&path, FileUse::Member, &Default::default()).unwrap();
+        BlockDatabase::open(file.unwrap()).unwrap();
+    };
+    // The first time may also read this program's own pages.
+    open();
+    let file = std::fs::File::open(&path).unwrap();
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+
+    let before = read_bytes();
+    open();
+    let read = read_bytes() - before;
+    assert!(read < 1 << 20, "{read} bytes");
+}
+
+#[test]
 fn verifying_finds_damage_to_any_block_even_if_it_is_in_memory() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("db");
