@@ -125,9 +125,11 @@ impl World {
     /// Pauses, stalls, full disks and downtime end by themselves.
     pub(crate) fn heal(&mut self) {
         self.count("healings", format_args!(""));
-        let SimulationSettings { clients, narrow_windows, flags, .. } = self.settings;
+        let SimulationSettings { clients, narrow_windows, flags, sweep_rows, .. } =
+            self.settings.clone();
         let fault_free = SimulationSettings::fault_free(0);
-        self.settings = SimulationSettings { clients, narrow_windows, flags, ..fault_free };
+        self.settings =
+            SimulationSettings { clients, narrow_windows, flags, sweep_rows, ..fault_free };
         self.network.cuts.clear();
         self.hosts.values().for_each(|host| host.disk.contents().crash_point = None);
         self.healed = true;

@@ -1,7 +1,7 @@
 //! The conditions of one run. Each seed leaves some kinds of fault out, so that the others reach rare
 //! states.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use quorate_coordinator::Retention;
@@ -16,6 +16,8 @@ pub const ELECTION_TIMEOUT: Duration = TICK.saturating_mul(ELECTION_TICKS as u32
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(7);
 /// No clock runs faster than this, nor slower than its inverse.
 pub const CLOCK_RATE_MAX: f64 = 1.1;
+/// Few, so that a sweep takes many steps.
+const SWEEP_ROWS: Range<usize> = 1..20;
 
 #[derive(Clone, Debug)]
 pub struct SimulationSettings {
@@ -34,6 +36,8 @@ pub struct SimulationSettings {
     pub bursts: bool,
     /// The hub is told that memory is short, so a stream's window is small enough to fill.
     pub narrow_windows: bool,
+    /// The rows in a step of a sweep, drawn at each start of a member.
+    pub sweep_rows: Range<usize>,
     pub changes_members: bool,
     pub changes_auth: bool,
     pub changes_limits: bool,
@@ -71,6 +75,7 @@ impl SimulationSettings {
             clocks_drift: false,
             bursts: false,
             narrow_windows: false,
+            sweep_rows: SWEEP_ROWS,
             flags: MemberFlags {
                 pre_vote: true,
                 catchup_entries: 5000,
@@ -107,6 +112,7 @@ impl SimulationSettings {
             clocks_drift: rng.random(),
             bursts: rng.random(),
             narrow_windows: rng.random_bool(0.8),
+            sweep_rows: SWEEP_ROWS,
             flags: MemberFlags {
                 pre_vote: rng.random_bool(0.8),
                 catchup_entries: pick(rng, &[0, 3, 30, 5000]),

@@ -1,4 +1,6 @@
-use quorate_simulator::{Statistics, run};
+use std::time::Duration;
+
+use quorate_simulator::{SimulationSettings, Statistics, World, run};
 
 fn run_all(seeds: impl IntoIterator<Item = u64>) -> Statistics {
     let mut total = Statistics::default();
@@ -46,7 +48,13 @@ fn the_rest_of_two_hundred_seeds_pass() {
 
 #[test]
 fn a_sweep_at_the_slowest_pace_ends() {
-    assert!(run(61_182).of("steps of sweeps") > 1_600);
+    let mut slowest = SimulationSettings::fault_free(1);
+    (slowest.clients, slowest.sweep_rows) = (8, 1..2);
+    let mut world = World::new(0, slowest);
+    world.run_for(Duration::from_secs(20));
+    // At 20 steps a second, it has outlasted the minute in which all else must settle.
+    let steps = world.settle().of("steps of sweeps");
+    assert!(steps > 20 * (20 + 60), "{steps} steps");
 }
 
 #[test]

@@ -31,9 +31,8 @@ const CATCH_UP_TURN_MAX: Duration = Duration::from_millis(3);
 
 impl World {
     pub(crate) fn start_actors(&mut self, id: MemberId) {
-        // Few rows, so that a sweep takes many steps.
         let pace = StorePace {
-            sweep_rows: self.rng.random_range(1..20),
+            sweep_rows: self.rng.random_range(self.settings.sweep_rows.clone()),
             sweep_pause: TICK / 2,
             ..StorePace::default()
         };
