@@ -118,7 +118,10 @@ func longestPacedWriteDuring(ctx context.Context, c *cluster.Cluster, chore func
 // standbyLag sends traffic to etcd, and samples how long its standby takes to reach etcd's revision.
 type standbyLag struct{ traffic }
 
-const lagSampleInterval = 100 * time.Millisecond
+const (
+	lagSampleInterval = 100 * time.Millisecond
+	lagResolution     = 2 * time.Millisecond
+)
 
 func (standbyLag) configure(config *cluster.Config) { catchUp(0).configure(config) }
 
@@ -165,7 +168,7 @@ func (s standbyLag) run(ctx context.Context, programs cluster.Programs, c *clust
 func sampleLag(ctx context.Context, original, replica *cluster.Member) (behind int64, delay time.Duration, err error) {
 	goal, err := localRevision(ctx, original)
 	began := time.Now()
-	for reached := int64(0); err == nil; time.Sleep(cluster.PollInterval) {
+	for reached := int64(0); err == nil; time.Sleep(lagResolution) {
 		reached, err = localRevision(ctx, replica)
 		if behind = max(behind, goal-reached); reached >= goal {
 			break
